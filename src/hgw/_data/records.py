@@ -1,0 +1,59 @@
+"""Versioned records in `uns`, made of what h5ad and zarr can both store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+FORMAT_VERSION = 1
+
+
+def write_record(adata: AnnData, key: str, *, params: Mapping[str, Any], **fields: Any) -> None:
+    """Replace `uns[key]`. Entries that are `None` are left out, so read optional ones with `.get`.
+
+    Users' text may be a value, never a key or a column name: a slash there breaks the file.
+    """
+    adata.uns[key] = _storable({"format_version": FORMAT_VERSION, "params": params, **fields})
+
+
+def find_record(adata: AnnData, key: str) -> Mapping[str, Any] | None:
+    """Return our record `uns[key]`, or `None` where there is none."""
+    record = adata.uns.get(key)
+    if not isinstance(record, Mapping) or "format_version" not in record:
+        return None
+    if record["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"`uns[{key!r}]` has format version {record['format_version']}, and this hgw reads up to "
+            f"{FORMAT_VERSION}. Upgrade hgw."
+        )
+    return record
+
+
+def read_record(adata: AnnData, key: str, *, made_by: str) -> Mapping[str, Any]:
+    """Return our record `uns[key]`, or raise a `KeyError` that names the call which makes it."""
+    record = find_record(adata, key)
+    if record is None:
+        raise KeyError(f"`uns[{key!r}]` is missing. Run `{made_by}` first.")
+    return record
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _storable(entry) for name, entry in value.items() if entry is not None}
+    if isinstance(value, pd.DataFrame):
+        columns = {name: _storable_column(column) for name, column in value.items()}
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(value)))
+    if isinstance(value, list | tuple | pd.Index | pd.Series | np.ndarray):
+        array = np.asarray(value)
+        return array.astype(str).astype(object) if array.dtype.kind in "OU" else array
+    return value
+
+
+def _storable_column(column: pd.Series) -> Any:
+    """Keep text as categories: those can be saved when empty or missing, by pandas 2 and 3 alike."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy()
+    labels = pd.Categorical(column)
+    return labels.rename_categories(pd.Index([str(name) for name in labels.categories], dtype=object))

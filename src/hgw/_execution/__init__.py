@@ -1,0 +1,1 @@
+"""The one owner of parallelism, progress, compilation and the memory budget."""

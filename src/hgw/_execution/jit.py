@@ -1,0 +1,20 @@
+"""How our numba kernels are compiled.
+
+Kernels are serial and release the GIL; `pool` spreads them over cores. numba's own `parallel=True` can abort
+Python when called from Dask's threads or after a fork. numba's cache watches only the file that defines a
+kernel, so a kernel and the helpers that it calls must share a file.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, and keep the machine code on disk wherever a cache folder is writable."""
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # raised in read-only installs without a home folder
+        compiled.enable_caching()
+    return compiled

@@ -1,0 +1,74 @@
+"""An ordered map over threads."""
+
+import numbers
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_QUIET_SECONDS = 2
+_thread = threading.local()
+
+
+def count_workers(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`: `None` and -1 are all the cores that this process may use, -2 all but one."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"`n_jobs` must be a positive integer, or None or -1 for all cores, not {n_jobs!r}.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if n_jobs is None:
+        return cores
+    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+
+
+def ordered_map(
+    task: Callable[[T], R], items: Sequence[T], *, n_jobs: int | None, progress: str | None = None
+) -> list[R]:
+    """Return `task(item)` for each item, in order. See `ordered_results`."""
+    return list(ordered_results(task, items, n_jobs=n_jobs, progress=progress))
+
+
+def ordered_results(
+    task: Callable[[T], R], items: Sequence[T], *, n_jobs: int | None, progress: str | None = None
+) -> Iterator[R]:
+    """Yield `task(item)` for each item, in order, with only a few results waiting at a time.
+
+    BLAS runs on one thread whatever `n_jobs` is, so that results do not depend on it. A task may map again:
+    the inner map then runs in the task's own thread. A bar labelled `progress` appears on slow maps.
+    """
+    workers = min(count_workers(n_jobs), len(items))
+    if getattr(_thread, "in_pool", False):
+        yield from map(task, items)
+        return
+    with threadpool_limits(1, user_api="blas"):
+        results = _threaded(task, items, workers) if workers > 1 else map(task, items)
+        if progress is None:
+            yield from results
+        else:
+            yield from tqdm(results, desc=progress, total=len(items), delay=_QUIET_SECONDS, leave=False)
+
+
+def _threaded(task: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
+    pool = ThreadPoolExecutor(workers, "hgw", initializer=lambda: setattr(_thread, "in_pool", True))
+    waiting: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(task, item))
+            if len(waiting) > 4 * workers:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut `range(length)` into slices of at most `step`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

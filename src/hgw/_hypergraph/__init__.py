@@ -1,0 +1,1 @@
+"""Spatial graphs, their lift, diffusion, wavelets and hyperedge features, on arrays."""

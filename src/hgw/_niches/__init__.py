@@ -1,0 +1,1 @@
+"""Embedding, clustering and statistics of niches, on arrays."""

@@ -1,0 +1,1 @@
+from ._lift import lift_hypergraph as lift_hypergraph

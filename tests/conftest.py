@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import anndata as ad
+import matplotlib.pyplot as plt
+import pytest
+from hypothesis import settings
+
+plt.switch_backend("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets, which are not ours to ship. Naming one in HGW_DATA makes it required."""
+    folder = Path(os.environ.get("HGW_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        stop = pytest.fail if "HGW_DATA" in os.environ else pytest.skip
+        stop(f"the public data sets are not in {folder}")
+    return folder
+
+
+@pytest.fixture(params=["h5ad", "zarr"])
+def saved_and_read(request, tmp_path):
+    """A function that takes an AnnData through a file."""
+
+    def round_trip(adata):
+        path = tmp_path / f"saved.{request.param}"
+        getattr(adata.copy(), f"write_{request.param}")(path)
+        return getattr(ad, f"read_{request.param}")(path)
+
+    return round_trip
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
