@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def public_data():
-    """The folder of public data sets, which are not ours to ship. Naming one in HGW_DATA makes it required."""
+    """The public data sets, which are not ours to ship. A folder named in HGW_DATA must exist."""
     folder = Path(os.environ.get("HGW_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():
         stop = pytest.fail if "HGW_DATA" in os.environ else pytest.skip
