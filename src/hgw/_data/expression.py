@@ -26,6 +26,7 @@ class Survey:
 
     totals: NDArray[np.float64]
     """Each cell's sum."""
+    has_negatives: bool
     are_counts: bool
     are_unlogged: bool
     """Counts, or non-negative and too large to be logarithms."""
@@ -87,7 +88,7 @@ class Expression:
         totals, lowest, highest, whole = zip(*parts, strict=True)
         counts = min(lowest) >= 0 and all(whole)
         unlogged = counts or (min(lowest) >= 0 and max(highest) > _LARGEST_LOGARITHM)
-        return Survey(np.concatenate(totals), are_counts=bool(counts), are_unlogged=bool(unlogged))
+        return Survey(np.concatenate(totals), min(lowest) < 0, bool(counts), bool(unlogged))
 
     def _survey_block(self, rows: slice) -> tuple[NDArray[np.float64], float, float, bool]:
         block = self.read(rows)

@@ -1,0 +1,101 @@
+"""Hyperedge features in an AnnData: as a matrix, or as a record from which they are computed when needed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from hgw._data import keys
+from hgw._data.expression import open_columns
+from hgw._data.feature_inputs import FeatureInputs, gather_inputs
+from hgw._data.hypergraph import lift_behind, read_tissue
+from hgw._data.lineage import is_outdated, lineage
+from hgw._data.records import find_record, write_record
+from hgw._hypergraph.features import Block, PerColumn, Stored, as_given
+from hgw._hypergraph.sections import Tissue
+
+
+@dataclass(frozen=True)
+class Features:
+    """Signals on the hyperedges of a tissue."""
+
+    tissue: Tissue
+    blocks: list[Block]
+    columns: pd.DataFrame
+
+
+def write_features(
+    adata: AnnData,
+    key: str,
+    inputs: FeatureInputs,
+    matrix: NDArray[np.float32] | None,
+    *,
+    lift: str,
+    params: Mapping[str, Any],
+) -> None:
+    """Store the record of features, and their `matrix` if there is one."""
+    if matrix is None:
+        adata.obsm.pop(key, None)
+    else:
+        adata.obsm[key] = matrix
+    write_record(
+        adata,
+        key,
+        params=params,
+        columns=inputs.columns(),
+        normalized=inputs.target_total is not None,
+        target_total=inputs.target_total,
+        lineage=_identity(adata, lift, inputs),
+    )
+
+
+def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
+    """Return our features `key`, or any other matrix in `obsm`, with the hypergraph that they live on."""
+    record, lift = find_record(adata, key), lift_behind(adata, key)
+    if record is None and key == keys.FEATURES and key not in adata.obsm:
+        raise KeyError(f"`obsm[{key!r}]` is missing. Run `hgw.tl.niche_features` first, or pass `use_rep`.")
+    tissue = read_tissue(adata, lift)
+    if is_outdated(adata, key):
+        raise ValueError(f"{key!r} was made on an earlier hypergraph. Run `hgw.tl.niche_features` again.")
+    if record is not None and "normalized" in record and key not in adata.obsm:
+        return Features(tissue, recorded_inputs(adata, key, n_jobs).blocks(), record["columns"])
+    values = open_columns(adata, key, "use_rep")
+    matrix = values.matrix
+    is_ours = record is not None and len(record.get("columns", ())) == len(values.names)
+    if is_ours and record is not None:
+        columns = record["columns"]
+    else:
+        values.survey(n_jobs)
+        columns = pd.DataFrame({"kind": "given", "name": values.names, "level": ""})
+    if isinstance(matrix, np.ndarray) and matrix.dtype == np.float32 and matrix.flags.c_contiguous:
+        return Features(tissue, [Stored(np.asarray(matrix))], columns)
+    return Features(tissue, [PerColumn(values.read, len(values.names), as_given)], columns)
+
+
+def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInputs:
+    """Gather again what the features `key` are made of, and check that it has not changed."""
+    record = adata.uns[key]
+    inputs = gather_inputs(adata, **record["params"], n_jobs=n_jobs)
+    if _identity(adata, lift_behind(adata, key), inputs)["fingerprint"] != record["lineage"]["fingerprint"]:
+        raise ValueError(
+            f"The expression or labels have changed since {key!r} was set up. Run `hgw.tl.niche_features` or "
+            "`hgw.tl.niches` again."
+        )
+    return inputs
+
+
+def column_names(columns: pd.DataFrame) -> pd.Index:
+    """Return names such as `mean:Gad1` and `composition:cell_type:Astrocyte`."""
+    parts = columns[["kind", "level", "name"]].itertuples(index=False)
+    return pd.Index([":".join(filter(None, map(str, part))) for part in parts])
+
+
+def _identity(adata: AnnData, lift: str, inputs: FeatureInputs) -> dict[str, Any]:
+    """Identify features by summaries of their inputs that do not depend on the order of the cells."""
+    totals = None if inputs.totals is None else np.sort(inputs.totals).astype(np.float32)
+    counts = [level.shares.count_nonzero(axis=0).astype(np.int64) for level in inputs.labels]
+    return lineage(adata, lift, list(column_names(inputs.columns())), inputs.target_total, totals, *counts)

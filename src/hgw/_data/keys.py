@@ -1,0 +1,61 @@
+"""The names of the slots that we read and write. A result's record is in `uns` under the result's own name."""
+
+from dataclasses import dataclass
+
+SPATIAL = "spatial"
+SQUIDPY_GRAPH = "spatial_connectivities"
+HYPERGRAPH = "hypergraph"
+FEATURES = "niche_features"
+WAVELETS = "X_wavelets"
+EMBEDDING = "X_niche"
+NICHE = "niche"
+PHATE = "X_niche_phate"
+
+
+@dataclass(frozen=True)
+class HypergraphKeys:
+    """The `obsp` slots of a lift."""
+
+    key: str = HYPERGRAPH
+
+    @property
+    def incidence(self) -> str:
+        """Cells x hyperedges."""
+        return f"{self.key}_incidence"
+
+    @property
+    def graph(self) -> str:
+        """The graph that was lifted."""
+        return f"{self.key}_connectivities"
+
+    @property
+    def pruned(self) -> str:
+        """The edges that were left out of it."""
+        return f"{self.key}_pruned"
+
+
+@dataclass(frozen=True)
+class NicheKeys:
+    """The slots that go with a column of niches."""
+
+    key: str = NICHE
+
+    @property
+    def features(self) -> str:
+        """The features that `tl.niches` describes."""
+        return f"{self.key}_features"
+
+    @property
+    def embedding(self) -> str:
+        """The embedding that `tl.niches` stores."""
+        return f"X_{self.key}"
+
+    @property
+    def confidence(self) -> str:
+        """The `obs` column that says how sure each cell's niche is."""
+        return f"{self.key}_confidence"
+
+    @property
+    def colors(self) -> str:
+        """Where scanpy keeps the colours of a column's categories."""
+        return f"{self.key}_colors"

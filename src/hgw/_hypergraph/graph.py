@@ -1,0 +1,204 @@
+"""The graph of neighbouring cells in one section.
+
+Graphs are built on sites, the distinct positions, so that cells at one position share their neighbours.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree, Voronoi
+
+from hgw._execution.jit import kernel
+from hgw._execution.memory import require_memory
+from hgw._hypergraph.order import spatial_order
+from hgw._hypergraph.voronoi import planar_voronoi
+
+Points: TypeAlias = NDArray[np.float64]
+Pairs: TypeAlias = NDArray[np.integer]
+"""Undirected edges, a row each."""
+
+_GAP = 3.1  # median edges; just past 3, which is the exact length of edges on lattices
+_SPARSE_FROM, _SPARSEST = 1.5, 3.0
+_FLAT = 1e-6  # the rounding of float32 coordinates, relative to their extent
+_BYTES_TO_BUILD_AN_EDGE = 64
+
+
+@dataclass(frozen=True)
+class SectionGraph:
+    """The edges of one section, between positions in `order`."""
+
+    order: NDArray[np.intp]
+    """The section's cells, neighbours close together."""
+    kept: sparse.csr_array
+    pruned: sparse.csr_array
+    n_twins: int
+    median_edge: float
+
+
+def build_graph(points: Points, connect: Callable[[Points], Pairs], *, prune: bool) -> SectionGraph:
+    """Join the distinct positions among `points` with `connect`."""
+    sites, site_of_cell = _sites(points, np.zeros(len(points)))
+    pairs = connect(sites) if len(sites) > 1 else np.empty((0, 2), np.intp)
+    return _between_cells(sites, site_of_cell, pairs, prune)
+
+
+def adopt_graph(points: Points | None, adjacency: Any, *, prune: bool) -> SectionGraph:
+    """Make an existing graph undirected and simple, with shared neighbours for twins."""
+    adjacency = sparse.coo_array(adjacency != 0)
+    n = adjacency.shape[0]
+    if points is None:
+        pairs = _distinct(adjacency.row, adjacency.col, n)
+        return SectionGraph(np.arange(n), _symmetric(pairs, n), _symmetric(pairs[:0], n), 0, np.nan)
+    # Equal coordinates in pieces that the graph keeps apart belong to stacked sections, not to twins.
+    piece = connected_components(adjacency, directed=False)[1]
+    position = _sites(points, np.zeros(n))[1]
+    alone = np.bincount(piece)[piece] == 1
+    joined_piece = np.full(n, -1)
+    np.maximum.at(joined_piece, position[~alone], piece[~alone])
+    sites, site_of_cell = _sites(points, np.where(alone, joined_piece[position], piece))
+    pairs = _distinct(site_of_cell[adjacency.row], site_of_cell[adjacency.col], len(sites))
+    return _between_cells(sites, site_of_cell, pairs, prune)
+
+
+def voronoi_pairs(sites: Points, n_jobs: int | None) -> Pairs:
+    """Join sites whose Voronoi regions share a side, or in 3-D a face."""
+    spanned = _spanned(sites)
+    if (trivial := _trivial_triangulation(spanned)) is not None:
+        return trivial
+    return planar_voronoi(spanned, n_jobs) if spanned.shape[1] == 2 else Voronoi(spanned).ridge_points
+
+
+def delaunay_pairs(sites: Points) -> Pairs:
+    """Join sites that share a Delaunay simplex."""
+    from squidpy.gr.neighbors import DelaunayBuilder
+
+    spanned = _spanned(sites)
+    trivial = _trivial_triangulation(spanned)
+    return _built(DelaunayBuilder(), spanned) if trivial is None else trivial
+
+
+def knn_pairs(sites: Points, n_neighbors: int) -> Pairs:
+    """Join two sites where either is among the other's nearest."""
+    from squidpy.gr.neighbors import KNNBuilder
+
+    n_neighbors = min(n_neighbors, len(sites) - 1)
+    _require_edges(len(sites) * n_neighbors, "Lower `n_neighbors`.")
+    return _built(KNNBuilder(n_neighs=n_neighbors), sites)
+
+
+def radius_pairs(sites: Points, radius: float) -> Pairs:
+    """Join sites no farther apart than `radius`."""
+    from squidpy.gr.neighbors import RadiusBuilder
+
+    near = KDTree(sites).query_ball_point(sites[:: 1 + len(sites) // 256], radius, return_length=True)
+    _require_edges(len(sites) * near.mean(), "Lower `radius`, which is in the units of the coordinates.")
+    return _built(RadiusBuilder(radius=float(radius)), sites)
+
+
+def _built(builder: Any, sites: Points) -> Pairs:
+    return _distinct(*builder.build_graph(sites)[0].nonzero(), len(sites))
+
+
+def _require_edges(n_edges: float, way_out: str) -> None:
+    require_memory(n_edges * _BYTES_TO_BUILD_AN_EDGE, what="The spatial graph", way_out=way_out)
+
+
+def _sites(points: Points, layer: NDArray[Any]) -> tuple[Points, NDArray[np.intp]]:
+    """Return the distinct positions within each layer, in an order that is not the cells', and each cell's."""
+    shifted = points - points.min(axis=0)
+    # Positions that differ only in their last digits are one: no bisector between them can be trusted.
+    grain = 2.0 ** (np.frexp(shifted.max())[1] - 40)
+    keys = np.column_stack([np.rint(shifted / grain) * grain, layer])
+    by_position = np.argsort(keys[:, 0])
+    if (np.diff(keys[by_position, 0]) == 0).any():
+        by_position = np.lexsort(keys.T[::-1])
+    keys = keys[by_position]
+    is_first = np.append(True, (keys[1:] != keys[:-1]).any(axis=1))
+    order = spatial_order(keys[is_first, :-1])
+    site_of_cell = np.empty(len(points), np.intp)
+    site_of_cell[by_position] = np.argsort(order)[np.cumsum(is_first) - 1]
+    return keys[is_first, :-1][order], site_of_cell
+
+
+def _spanned(sites: Points) -> Points:
+    """Return the sites in as few dimensions as they span."""
+    centred = sites - sites.mean(axis=0)
+    turned = centred @ np.linalg.eigh(centred.T @ centred)[1]
+    # The middle half gives the size of the tissue, whatever stray coordinates there are.
+    size = 2 * np.ptp(np.quantile(turned[:: 1 + len(sites) // 1024], [0.25, 0.75], axis=0), axis=0).max()
+    spans = np.array([np.ptp(axis) > _FLAT * size for axis in turned.T])
+    if spans.all():
+        return sites
+    varying = np.ptp(sites, axis=0) > 0  # dropping a constant axis keeps a lattice exact
+    return np.ascontiguousarray(sites[:, varying] if varying.sum() == spans.sum() else turned[:, spans])
+
+
+def _trivial_triangulation(spanned: Points) -> Pairs | None:
+    """Return the chain of collinear sites, or the edges of a single simplex."""
+    n, dimensions = spanned.shape
+    if dimensions == 1:
+        chain = np.argsort(spanned[:, 0], kind="stable")
+        return np.column_stack([chain[:-1], chain[1:]])
+    return np.column_stack(np.triu_indices(n, 1)) if n == dimensions + 1 else None
+
+
+def _distinct(first: NDArray[np.integer], second: NDArray[np.integer], n: int) -> Pairs:
+    ends = (np.minimum(first, second), np.maximum(first, second))
+    upper = sparse.csr_array((np.ones(len(first), bool), ends), shape=(n, n))
+    return np.column_stack(sparse.triu(upper, 1).coords)
+
+
+def _symmetric(pairs: Pairs, n: int) -> sparse.csr_array:
+    upper = sparse.csr_array((np.ones(len(pairs), np.float32), tuple(pairs.T.astype(np.int32))), shape=(n, n))
+    return upper + upper.T
+
+
+def _between_cells(sites: Points, site_of_cell: NDArray[np.intp], pairs: Pairs, prune: bool) -> SectionGraph:
+    lengths, spacing = _measure(sites, np.ascontiguousarray(pairs, dtype=np.intp))
+    median = float(np.median(lengths)) if len(pairs) else np.nan
+    leaps = _leaps(pairs, lengths, spacing, median) if prune and len(pairs) else np.zeros(len(pairs), bool)
+    kept, pruned = _symmetric(pairs[~leaps], len(sites)), _symmetric(pairs[leaps], len(sites))
+    order, cells_at = np.argsort(site_of_cell, kind="stable"), np.bincount(site_of_cell)
+    n_twins = int(cells_at[cells_at > 1].sum())
+    if n_twins:
+        _require_edges(
+            (cells_at.astype(float) ** 2).sum(),
+            f"{cells_at.max():,} cells share one position. Drop the cells whose coordinates are placeholders.",
+        )
+        site = site_of_cell[order]
+        kept = (kept + sparse.eye_array(len(sites), dtype=np.float32)).tocsr()[site][:, site]
+        kept = (kept - sparse.eye_array(len(site), dtype=np.float32)).tocsr()
+        pruned = pruned[site][:, site]
+    return SectionGraph(order, kept, pruned, n_twins, median)
+
+
+def _leaps(pairs: Pairs, lengths: NDArray[Any], spacing: NDArray[Any], median: float) -> NDArray[np.bool_]:
+    """Flag edges far longer than the section's median, with allowance where both ends lie in sparse tissue."""
+    leaps = lengths > _GAP * median
+    sparseness = spacing[pairs[leaps]].min(axis=1) / (_SPARSE_FROM * np.median(spacing[spacing > 0]))
+    leaps[leaps] = lengths[leaps] > _GAP * median * np.clip(sparseness, 1, _SPARSEST)
+    return leaps
+
+
+@kernel
+def _measure(sites: Points, pairs: Pairs) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the edges' lengths, and each site's third shortest (its shortest, if it has fewer than three)."""
+    lengths, shortest = np.zeros(len(pairs)), np.full((len(sites), 3), np.inf)
+    for edge in range(len(pairs)):
+        for axis in range(sites.shape[1]):
+            lengths[edge] += (sites[pairs[edge, 0], axis] - sites[pairs[edge, 1], axis]) ** 2
+        lengths[edge] = np.sqrt(lengths[edge])
+        for end in range(2):
+            site, length = pairs[edge, end], lengths[edge]
+            for rank in range(3):
+                shortest[site, rank], length = (
+                    min(shortest[site, rank], length),
+                    max(shortest[site, rank], length),
+                )
+    spacing = np.where(np.isinf(shortest[:, 2]), shortest[:, 0], shortest[:, 2])
+    return lengths, np.where(np.isinf(spacing), 0.0, spacing)

@@ -1,0 +1,103 @@
+"""A plan for summing over the rows of a sparse pattern that adds shared members only once.
+
+Hyperedges that lie side by side have most members in common. Rows are taken eight at a time, as the leaves of
+a binary tree, and each member is listed at the highest nodes all of whose rows hold it. A row's sum is then
+the sum along its branch. Nothing is ever subtracted, so zeros stay exact and no error builds up.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hgw._execution.jit import kernel
+
+_RECENT_GROUPS = 256  # about as many as a core's own cache still holds the members of
+_PREFETCH_LEAD = 64
+
+
+class Plan(NamedTuple):
+    """The 15 nodes of each group's tree, depth first, and the members to fetch ahead of each group."""
+
+    node_starts: NDArray[np.int64]
+    members: NDArray[np.uint32]
+    fetch_until: NDArray[np.int64]
+    fetches: NDArray[np.uint32]
+
+
+def _nodes_of_masks() -> NDArray[np.int8]:
+    """For each set of a group's rows, as bits, list the nodes that cover it exactly; -1 ends a list."""
+
+    def cover(mask: int, node: int, first: int, size: int) -> list[int]:
+        held = mask >> first & (2**size - 1)
+        if held in (0, 2**size - 1):
+            return [node] if held else []
+        half = size // 2
+        return cover(mask, node + 1, first, half) + cover(mask, node + size, first + half, half)
+
+    return np.array([(cover(mask, 0, 0, 8) + [-1] * 5)[:5] for mask in range(256)], dtype=np.int8)
+
+
+_NODES_OF_MASKS = _nodes_of_masks()
+
+
+def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Plan:
+    """Plan the sums of `pattern[rows][:, columns]`, for a CSR `pattern` with no entry outside `columns`."""
+    places = np.zeros(pattern.shape[1], dtype=np.uint32)
+    places[columns] = np.arange(1, len(columns) + 1)
+    return Plan(*_plan(pattern.indptr, pattern.indices, rows, places, len(columns), _NODES_OF_MASKS))
+
+
+@kernel
+def _plan(
+    indptr: NDArray[np.integer],
+    indices: NDArray[np.integer],
+    rows: NDArray[np.intp],
+    places: NDArray[np.uint32],
+    n_columns: int,
+    nodes_of_masks: NDArray[np.int8],
+) -> tuple[Any, ...]:
+    n_groups, n_entries, longest = (len(rows) + 7) // 8, 0, 0
+    for row in rows:
+        n_entries += indptr[row + 1] - indptr[row]
+        longest = max(longest, indptr[row + 1] - indptr[row])
+    node_starts, members = np.zeros(15 * n_groups + 1, np.int64), np.empty(n_entries, np.uint32)
+    fetch_until, fetches = np.empty(n_groups, np.int64), np.zeros(n_entries + _PREFETCH_LEAD + 1, np.uint32)
+    masks, last_used = (
+        np.zeros(n_columns + 1, np.uint8),
+        np.full(n_columns + 1, -_RECENT_GROUPS - 1, np.int32),
+    )
+    union, lists = np.empty(8 * longest + 1, np.uint32), np.empty((15, longest), np.uint32)
+    lengths, n_members, n_fetches = np.zeros(15, np.intp), 0, 0
+    for group in range(n_groups):
+        n_union = 0
+        for bit, row in enumerate(rows[8 * group : 8 * group + 8]):
+            for column in indices[indptr[row] : indptr[row + 1]]:
+                place = places[np.uint64(column)]
+                union[n_union] = place
+                n_union += masks[place] == 0
+                masks[place] |= 1 << bit
+        if masks[0]:
+            raise ValueError("A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again.")
+        for place in union[:n_union]:
+            for slot in range(5):
+                node = nodes_of_masks[masks[place], slot]
+                if node < 0:
+                    break
+                lists[node, lengths[node]] = place - 1
+                lengths[node] += 1
+            fetches[n_fetches] = place - 1
+            n_fetches += group - last_used[place] > _RECENT_GROUPS
+            masks[place], last_used[place] = 0, group
+        for node in range(15):
+            for i in range(lengths[node]):
+                members[n_members + i] = lists[node, i]
+            n_members += lengths[node]
+            node_starts[15 * group + node + 1], lengths[node] = n_members, 0
+        fetch_until[group] = n_fetches + _PREFETCH_LEAD
+    return (
+        node_starts,
+        members[:n_members].copy(),
+        fetch_until,
+        fetches[: n_fetches + _PREFETCH_LEAD + 1].copy(),
+    )

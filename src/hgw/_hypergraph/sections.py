@@ -1,0 +1,91 @@
+"""A lifted hypergraph, one section at a time. No hyperedge joins two, so they are the units of work."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hgw._execution.pool import count_workers, ordered_results
+from hgw._hypergraph.diffusion import Walk
+from hgw._hypergraph.order import spatial_order
+from hgw._hypergraph.plan import Plan, make_plan
+from hgw._hypergraph.tiles import Tile, new_tile, sum_members
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Section:
+    """One section, ready for the kernels. Tiles have a row for each of its `rows`."""
+
+    index: int
+    rows: NDArray[np.intp]
+    plan: Plan
+    sizes: NDArray[np.float32]
+
+    @property
+    def walk(self) -> Walk:
+        """The walk of the cells, which is also that of the hyperedges: a k-hop lift is its own dual."""
+        summation = partial(sum_members, self.plan)
+        return Walk(summation, summation, 1 / self.sizes, self.sizes)
+
+    def sum(self, values: Tile) -> Tile:
+        """Return the sum of the cells' `values` over each hyperedge."""
+        return self._scaled_sum(values, np.ones_like(self.sizes))
+
+    def mean(self, values: Tile) -> Tile:
+        """Return the mean of the cells' `values` over each hyperedge."""
+        return self._scaled_sum(values, 1 / self.sizes)
+
+    def _scaled_sum(self, values: Tile, scale: NDArray[np.float32]) -> Tile:
+        out = new_tile(len(self.rows))
+        sum_members(self.plan, values, scale, out)
+        return out
+
+
+@dataclass(frozen=True)
+class Tissue:
+    """A k-hop incidence matrix in CSR form, with the cells of each section and their positions."""
+
+    incidence: Any
+    cells: list[NDArray[np.intp]]
+    points: NDArray[np.float64] | None
+
+    @property
+    def n_cells(self) -> int:
+        """The number of cells, and of hyperedges."""
+        return self.incidence.shape[0]
+
+    def section(self, index: int) -> Section:
+        """Order and plan one section."""
+        rows = self.cells[index]
+        if self.points is not None:
+            rows = rows[spatial_order(self.points[rows])]
+        sizes = self.incidence.indptr[rows + 1] - self.incidence.indptr[rows]
+        return Section(index, rows, make_plan(self.incidence, rows, rows), sizes.astype(np.float32))
+
+    def map(self, task: Callable[[Section], R], *, n_jobs: int | None, progress: str) -> Iterator[R]:
+        """Yield the result of `task` for each section."""
+        return map_sections(
+            lambda index: task(self.section(index)), self.cells, n_jobs=n_jobs, progress=progress
+        )
+
+
+def map_sections(
+    task: Callable[[int], R], cells: list[NDArray[np.intp]], *, n_jobs: int | None, progress: str
+) -> Iterator[R]:
+    """Yield `task(index)` for each section.
+
+    Where one section would keep the other cores waiting, sections take turns and the maps within them get
+    the cores.
+    """
+    balanced = sum(map(len, cells)) >= 0.8 * count_workers(n_jobs) * max(map(len, cells))
+    return ordered_results(task, range(len(cells)), n_jobs=n_jobs if balanced else 1, progress=progress)
+
+
+def split_cells(sections: NDArray[np.integer]) -> list[NDArray[np.intp]]:
+    """Return the cells of each section, in ascending order, given each cell's section."""
+    return np.split(np.argsort(sections, kind="stable"), np.cumsum(np.bincount(sections))[:-1])

@@ -1,0 +1,118 @@
+"""The paper's four kinds of hyperedge feature."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from hgw._data import keys
+from hgw._data.arguments import as_list, check_slot_name
+from hgw._data.containers import Data, editing
+from hgw._data.feature_inputs import gather_inputs
+from hgw._data.features import write_features
+from hgw._data.hypergraph import read_tissue
+from hgw._execution.memory import require_memory
+from hgw._hypergraph.transform import feature_matrix
+
+
+def niche_features(
+    data: Data,
+    *,
+    labels: str | Sequence[str] | None = None,
+    features: str | Sequence[str] | None = None,
+    gene_pairs: Literal["all", "chd"] | Sequence[tuple[str, str]] | None = None,
+    genes: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    use_rep: str | None = None,
+    normalize: bool | Literal["auto"] = "auto",
+    store: bool = True,
+    hypergraph_key: str = keys.HYPERGRAPH,
+    key_added: str = keys.FEATURES,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Describe each hyperedge by the expression and labels of its cells.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.pp.lift_hypergraph`.
+    labels
+        Columns of `obs` with cell types, at one level or several, or keys of `obsm` with their proportions.
+        A cell without a label counts for none.
+    features
+        Which to compute; by default all that the data allow. Over the cells of a hyperedge:
+
+        - `"mean"`: each gene's mean.
+        - `"pair_correlation"`: Pearson's r of each gene pair.
+        - `"diffusion_correlation"`: Pearson's r of each gene x with P x.
+        - `"composition"`: the count of each label.
+
+        r is 0 where either side is constant.
+    gene_pairs
+        Pairs of gene names; `"chd"` for the edges that :func:`hgw.tl.chd` found; or `"all"`. By default the 64
+        most strongly correlated, with no gene in more than two.
+    genes
+        By default all but control probes. Of more than 2,000, those marked in `var["highly_variable"]`, or
+        else the 2,000 most variable.
+    layer
+        A layer to use in place of `X`.
+    use_rep
+        A key of `obsm` whose columns take the place of genes.
+    normalize
+        Whether to scale cells to the median total and take log1p, on the fly. `"auto"` does so for genes whose
+        values are counts, or non-negative and too large (over 25) to be logarithms.
+    store
+        With `False` only the record is written, and later steps compute the features as they need them.
+    hypergraph_key
+        The `key_added` of the lift.
+    key_added
+        The name of the slots below.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes:
+
+    - `obsm["niche_features"]`: hyperedges x features, float32. :func:`hgw.get.niche_features` names the columns.
+    - `uns["niche_features"]`: the parameters, whether the values were `"normalized"`, and under `"columns"` each
+      feature's `kind`, `name` and label `level`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=1, n_genes=20)
+    >>> hgw.pp.lift_hypergraph(adata)
+    >>> hgw.tl.niche_features(adata, labels="Class", features=["mean", "composition"])
+    >>> adata.obsm["niche_features"].shape
+    (2000, 23)
+    """
+    check_slot_name("key_added", key_added)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        tissue = read_tissue(adata, hypergraph_key)
+        params: dict[str, Any] = {
+            name: None if value is None else as_list(value)
+            for name, value in {"labels": labels, "features": features, "genes": genes}.items()
+        }
+        params |= {"gene_pairs": gene_pairs, "layer": layer, "use_rep": use_rep, "normalize": normalize}
+        inputs = gather_inputs(adata, **params, n_jobs=n_jobs)
+        if gene_pairs is not None and inputs.paired is not None and not isinstance(gene_pairs, str):
+            params["gene_pairs"] = inputs.paired.names[np.asarray(inputs.pairs)]
+        blocks = inputs.blocks()
+        if (n_features := sum(block.n_columns for block in blocks)) == 0:
+            raise ValueError("`features`: there are no gene pairs to correlate.")
+        if store:
+            require_memory(
+                4 * adata.n_obs * n_features,
+                what=f"{n_features:,} features of {adata.n_obs:,} hyperedges",
+                way_out="Pass `store=False`, or fewer `genes`, `gene_pairs` or `features`.",
+            )
+        matrix = feature_matrix(tissue, blocks, n_jobs) if store else None
+        write_features(adata, key_added, inputs, matrix, lift=hypergraph_key, params=params)
+    return result

@@ -1,0 +1,78 @@
+"""The exact wavelet coefficients of hyperedge features."""
+
+from collections.abc import Sequence
+
+from hgw._data import keys
+from hgw._data.arguments import check_slot_name
+from hgw._data.containers import Data, editing
+from hgw._data.features import open_features
+from hgw._data.wavelets import write_wavelets
+from hgw._execution.memory import require_memory
+from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
+from hgw._hypergraph.transform import wavelet_matrix
+
+
+def hyperedge_wavelets(
+    data: Data,
+    *,
+    scales: Sequence[int] = DEFAULT_SCALES,
+    use_rep: str = keys.FEATURES,
+    key_added: str = keys.WAVELETS,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Split hyperedge features into bands, from the finest to the coarsest, that add up to them.
+
+    With the walk on the dual, P = H^T Dv^-1 H De^-1, the bands are Psi_i = P^s_i - P^s_(i+1) and Phi_J = P^s_J.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niche_features`.
+    scales
+        Increasing numbers of diffusion steps s_0, ..., s_J, starting at 0.
+    use_rep
+        The features: any key of `obsm`.
+    key_added
+        The name of the slots below.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes:
+
+    - `obsm["X_wavelets"]`: the bands side by side, Psi_0 first and Phi_J last, float32.
+      :func:`hgw.get.wavelet_band` returns one with named columns.
+    - `uns["X_wavelets"]`: the parameters, and the columns of a band.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=1, n_genes=20)
+    >>> hgw.pp.lift_hypergraph(adata)
+    >>> hgw.tl.niche_features(adata, features="mean")
+    >>> hgw.tl.hyperedge_wavelets(adata, scales=(0, 1, 4))
+    >>> adata.obsm["X_wavelets"].shape
+    (2000, 60)
+    """
+    scales = check_scales(scales)
+    check_slot_name("key_added", key_added, reads=use_rep)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        features = open_features(adata, use_rep, n_jobs)
+        require_memory(
+            4 * adata.n_obs * len(scales) * len(features.columns),
+            what=f"{len(scales)} bands of {len(features.columns):,} features on {adata.n_obs:,} hyperedges",
+            way_out="Use fewer features or `scales`, or go straight to `hgw.tl.niche_embedding`, which "
+            "never holds them all.",
+        )
+        coefficients = wavelet_matrix(features.tissue, features.blocks, scales, n_jobs)
+        write_wavelets(
+            adata, key_added, coefficients, columns=features.columns, scales=scales, use_rep=use_rep
+        )
+    return result
