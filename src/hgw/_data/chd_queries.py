@@ -1,0 +1,79 @@
+"""New cells, lined up with the genes and groups of a stored CHD result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from hgw._data.arguments import listing
+from hgw._data.chd import Result
+from hgw._data.chd_models import rebuild_kernel, unpack_predictor
+from hgw._data.expression import Expression
+from hgw._data.labels import read_labels
+from hgw._discovery.adjustment import Covariates
+from hgw._discovery.arrays import Floats, Indices
+from hgw._discovery.kernels import Kernel, levels_of
+from hgw._discovery.prediction import Predictor
+
+
+@dataclass(frozen=True)
+class Query:
+    """The genes of the fit that the new cells have."""
+
+    expression: Expression
+    placement: Any
+    """Genes that are read x columns of the fit; a column that the new cells lack stays zero."""
+    columns: Indices
+    """The analysed genes among the columns of the fit."""
+
+    def fitted_to(self, predictor: Predictor) -> Predictor:
+        """Estimate depth from the genes that are there."""
+        baseline = predictor.adjustment.baseline
+        if baseline.depth is None:
+            return predictor
+        depth = replace(baseline.depth, precisions=baseline.depth.precisions * self.placement.sum(axis=0))
+        return replace(predictor, adjustment=replace(predictor.adjustment, baseline=replace(baseline, depth=depth)))
+
+    def predict(self, predictor: Predictor, covariates: Covariates, targets: list[int], rows: Indices) -> Floats:
+        """Return these cells x targets."""
+        block = self.expression.read(rows).astype(np.float64) @ self.placement
+        return predictor.predict(block, self.columns, covariates.take(rows), targets)
+
+
+def open_query(expression: Expression, result: Result, ancestors: Iterable[str], n_jobs: int | None) -> Query:
+    """Match genes by name, and check the values that will be read."""
+    needed = pd.Index(list(dict.fromkeys(ancestors)), dtype=object)
+    if len(missing := needed.difference(expression.names)):
+        raise KeyError(f"`data` lacks ancestors of these `targets`: {listing(missing)}.")
+    fitted = pd.Index(result.depth_genes or result.genes, dtype=object)
+    once = ~fitted.duplicated(keep=False)
+    places = np.flatnonzero(once & fitted.isin(needed if result.depth_genes is None else expression.names))
+    expression = expression.take(expression.locate(list(fitted[places]), "data"))
+    survey = expression.survey(n_jobs)
+    if result.depth_genes is not None and not survey.are_unlogged:
+        raise ValueError("The fit was made on counts, and `data` holds other values. Choose a `layer` of counts.")
+    entries = np.ones(len(places)), (np.arange(len(places)), places)
+    placement = sparse.csr_array(entries, shape=(len(places), len(fitted)))
+    positions = {name: place for place, name in enumerate(fitted)}
+    return Query(expression, placement, np.array([positions[gene] for gene in result.genes]))
+
+
+def query_groups(adata: AnnData, result: Result) -> list[Indices]:
+    """Return the cells of each of the result's groups."""
+    if not result.groups:
+        return [np.arange(adata.n_obs)]
+    labels = read_labels(adata, result.params["groupby"], "groupby", allow_missing=True)
+    return [np.flatnonzero(labels == group) for group in result.groups]
+
+
+def read_predictor(result: Result, position: int, kernel: Kernel | None) -> Predictor:
+    """Return the models of the group at this position."""
+    if kernel is None and result.kernel_description is not None:
+        kernel = rebuild_kernel(result.kernel_description)
+    if not isinstance(kernel, Kernel) or repr(kernel) != result.params["kernel"]:
+        raise ValueError(f"`kernel` must be that of the fit, {result.params['kernel']}, not {kernel!r}.")
+    return unpack_predictor(result.packed_predictor(position), levels_of(kernel))

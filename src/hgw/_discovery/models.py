@@ -1,0 +1,120 @@
+"""Each target as a function of its ancestors: for prediction, and in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hgw._discovery.arrays import Floats, Indices
+from hgw._discovery.cells import Cells
+from hgw._discovery.dense import Matrices
+from hgw._discovery.forecasting import fit_dual
+from hgw._discovery.kernels import Level
+from hgw._discovery.plan import Finding, Plan
+from hgw._discovery.polynomial import (
+    ONE,
+    Moments,
+    PolynomialRegression,
+    accumulate,
+    evaluate,
+    monomials,
+    with_target,
+)
+from hgw._discovery.selection import LeastSquares
+from hgw._execution.pool import ordered_map
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fitted function of standardised values."""
+
+    level: Level
+    sources: Indices
+    """Ascending."""
+    weights: Floats
+    """One for each monomial of the sources, or on a flexible level for each supporting cell."""
+    equation: tuple[Indices, Floats] | None = None
+    """Monomials and coefficients on the scale of the values, without the terms that are mere noise."""
+
+    def predict(self, values: Floats, support: Floats) -> Floats:
+        """Predict from cells x sources, given the supporting cells x sources."""
+        if self.level.flexible:
+            return self.level(values, support) @ self.weights
+        terms = monomials(range(len(self.sources)), linear=self.level.linear > 0, quadratic=self.level.quadratic > 0)
+        return self.weights @ evaluate(terms, values)
+
+
+def fit_models(cells: Cells, plan: Plan, findings: list[Finding]) -> dict[int, Model]:
+    """Fit each target that has ancestors.
+
+    The gamma that minimises the noise ratio shrinks a fit far too much to predict with, so unless one is given
+    the marginal likelihood chooses it, or on a flexible level the forecasts do.
+    """
+    posed = {f.target: (f.level, sorted(f.sources)) for f in findings if f.level is not None}
+    curved = [target for target, (level, _) in posed.items() if level.quadratic and not level.flexible]
+    wanted = [with_target(monomials(posed[target][1]), target) for target in curved]
+    moments = dict(zip(curved, accumulate(cells, wanted, plan.n_jobs), strict=True))
+    linear = Moments.linear(cells)
+    tasks = [(target, *posed[target], moments.get(target, linear)) for target in posed]
+    models = ordered_map(partial(_fit, cells, plan), tasks, n_jobs=plan.n_jobs, progress="Fitting")
+    return dict(zip(posed, models, strict=True))
+
+
+def _fit(cells: Cells, plan: Plan, task: tuple[int, Level, list[int], Moments]) -> Model:
+    target, level, sources, moments = task
+    if level.flexible:
+        matrices = Matrices(level, cells.sample[: plan.dense_size])
+        return Model(level, np.array(sources), fit_dual(matrices, target, sources, plan.gamma))
+    regression = PolynomialRegression(level, moments, cells.n_cells, target, [tuple(sources)])
+    weights = regression.coefficients(plan.gamma or regression.spectrum.likeliest_gamma())
+    fit = LeastSquares(moments.select(with_target(regression.terms, target)), cells.n_cells - cells.n_spent)
+    return Model(level, np.array(sources), weights, _equation(cells, target, sources, regression.terms, fit))
+
+
+def _equation(
+    cells: Cells, target: int, sources: list[int], terms: Indices, fit: LeastSquares
+) -> tuple[Indices, Floats]:
+    """Undo the standardisation, then drop the terms that the Bayesian information criterion does not keep."""
+    adjustment = cells.read.adjustment
+    means = np.zeros_like(adjustment.scales)  # adjusted values have none
+    if len(adjustment.coefficients) == 1:
+        means = adjustment.baseline.centres + adjustment.coefficients[0]
+    slopes, offsets = np.append(1 / adjustment.scales, 0), np.append(-means / adjustment.scales, 1)
+    raw = monomials(sources, quadratic=bool((terms[0] != ONE).any()))
+    places = {pair: place for place, pair in enumerate(zip(*raw.tolist(), strict=True))}
+    expansion = np.zeros((len(places), terms.shape[1]))
+    for column, (first, second) in enumerate(terms.T.tolist()):
+        for left, left_factor in ((first, slopes[first]), (ONE, offsets[first])):
+            for right, right_factor in ((second, slopes[second]), (ONE, offsets[second])):
+                expansion[places[min(left, right), max(left, right)], column] += left_factor * right_factor
+    expansion *= adjustment.scales[target]
+    coefficients, covariance = expansion @ fit.coefficients, expansion @ fit.covariance @ expansion.T
+    coefficients[0] += means[target]
+
+    mentions = (raw[:, None] == np.array(sources)[:, None]).any(axis=0)
+    kept = np.ones(len(places), dtype=bool)
+    while True:
+        last_mention = mentions[mentions[:, kept].sum(axis=1) == 1].any(axis=0)
+        free = kept & ~last_mention & (covariance.diagonal() > 0)
+        evidence = np.divide(coefficients**2, covariance.diagonal(), out=np.full(len(kept), np.inf), where=free)
+        weakest = evidence.argmin()
+        if evidence[weakest] > np.log(cells.n_cells):
+            return raw[:, kept], coefficients[kept]
+        pull = covariance[:, weakest] / covariance[weakest, weakest]
+        coefficients = coefficients - pull * coefficients[weakest]
+        covariance = covariance - np.outer(pull, covariance[weakest])
+        kept[weakest] = False
+
+
+def write_equation(target: int, terms: Indices, coefficients: Floats, names: Sequence[str]) -> str:
+    """Return text such as `x2 = 1 + 0.1*w2 + x1^2`."""
+    text = ""
+    for (first, second), coefficient in zip(terms.T, coefficients, strict=True):
+        factors = [str(names[gene]) for gene in (first, second) if gene != ONE]
+        if first == second != ONE:
+            factors = [f"{factors[0]}^2"]
+        size = f"{abs(coefficient):.4g}"
+        product = "*".join(factors if factors and size == "1" else [size, *factors])
+        text += (" - " if coefficient < 0 else " + ") + product
+    return f"{names[target]} = {'-' if coefficients[0] < 0 else ''}{text[3:]}"

@@ -1,0 +1,70 @@
+"""A ranking of all pairs, from activations along a quick pruning path."""
+
+from functools import partial
+
+import numpy as np
+
+from hgw._discovery.arrays import Floats, Indices, Mask
+from hgw._discovery.cells import Cells
+from hgw._discovery.evidence import winsorised
+from hgw._discovery.plan import Finding
+from hgw._execution.pool import ordered_map
+
+_SQUARE_SCALE = 0.3
+_SURVIVORS = 0.7
+_MOST_GENES = 300
+
+
+def pair_scores(cells: Cells, allowed: Mask, findings: list[Finding], n_jobs: int | None) -> Floats:
+    """Return sources x targets: each source's share of its target's activation, averaged along the path.
+
+    The kernel holds each gene and its square, so that all candidates fit in it. Its gamma is as large as a
+    gene's own eigenvalue: correlated candidates then share credit until pruning tells them apart.
+    """
+    n_cells, n_genes = cells.sample.shape
+    values = winsorised(cells.sample)
+    values /= np.maximum(values.std(axis=0), 1e-12)
+    squares = values**2
+    squares -= squares.mean(axis=0) + values * (squares * values).mean(axis=0)
+    features = np.hstack([values, _SQUARE_SCALE * squares])
+    gram = features.T @ features / n_cells
+    posed = [(finding.target, np.flatnonzero(allowed[:, finding.target])) for finding in findings]
+    task = partial(_path_activations, gram, 1 + n_genes / n_cells)
+    scores = np.zeros((n_genes, n_genes))
+    scores[:, [target for target, _ in posed]] = np.transpose(
+        ordered_map(task, posed, n_jobs=n_jobs, progress="Ranking pairs")
+    )
+    # What chance alone activates is added, so that a target without ancestors has little to share out.
+    scores /= scores.sum(axis=0) + np.log(n_genes) / n_cells
+    # Where cells are scarce, a source that serves other targets is the likelier ancestor of this one.
+    reach = scores.sum(axis=1, keepdims=True)
+    scores *= (reach / (reach.max() or 1)) ** (n_genes / (n_genes + n_cells))
+    for finding in findings:  # products and other joint effects, which the kernel above cannot see
+        for link in finding.links:
+            strength = link.activation if np.isnan(link.effect) else link.effect
+            pair = link.source, finding.target
+            scores[pair] = max(scores[pair], strength / len(finding.links))
+    return scores
+
+
+def _path_activations(gram: Floats, gamma: float, posed: tuple[int, Indices]) -> Floats:
+    target, genes = posed
+    n_genes = len(gram) // 2
+    totals, duration = np.zeros(n_genes), np.log(len(genes) + 1)
+    while len(genes):
+        terms = np.concatenate([genes, genes + n_genes])
+        moments = gram[target, terms]
+        if len(genes) > _MOST_GENES:  # too many to solve for each target: one at a time, for the first cut
+            weights = moments / (gram[terms, terms] + gamma)
+            activations = weights**2 / len(genes)
+            n_left = _MOST_GENES
+        else:
+            matrix = gram[terms][:, terms]
+            matrix.flat[:: len(terms) + 1] += gamma
+            weights = np.linalg.solve(matrix, moments)
+            activations = gamma * weights**2 / (1 - weights @ moments)
+            n_left = int(_SURVIVORS * len(genes))
+        activations = activations.reshape(2, -1).sum(axis=0)
+        totals[genes] += activations * np.log((len(genes) + 1) / (n_left + 1)) / duration
+        genes = genes[np.argsort(-activations, kind="stable")[:n_left]]
+    return totals

@@ -1,0 +1,67 @@
+"""A regression in its kernel's eigenbasis, where the noise ratio, its null and gamma all cost little."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from hgw._discovery.arrays import Floats
+
+NULL_DRAWS = 2000
+SMALLEST_EIGENVALUE = 1e-9
+_GAMMAS = np.logspace(-6, 6, 10_000)
+_STRIDE = 99  # divides the grid, so that a coarse search sees both ends
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A kernel's non-zero eigenvalues, and how a target's sum of squares is spread over them."""
+
+    eigenvalues: Floats
+    energies: Floats
+    unreached: float
+    """The sum of squares in the kernel's null space."""
+    n_cells: int
+
+    def noise(self, gammas: Floats) -> Floats:
+        """Return the noise ratio `gamma |a|^2 / (y . a)` at each gamma."""
+        left = gammas[:, None] / (gammas[:, None] + self.eigenvalues)
+        return (left**2 @ self.energies + self.unreached) / (left @ self.energies + self.unreached)
+
+    def quietest_gamma(self, *, published: bool) -> float:
+        """Return the minimiser of the noise ratio, or the median eigenvalue where it runs to the lower end.
+
+        A kernel of full rank fits anything as gamma falls. One of low rank does so only where the relation is
+        exact, which is a finding; the published rule takes the median there too.
+        """
+        centre = _STRIDE * int(self.noise(_GAMMAS[::_STRIDE]).argmin())
+        near = _GAMMAS[max(0, centre - _STRIDE) : centre + _STRIDE + 1]
+        gamma = near[self.noise(near).argmin()]
+        if gamma == _GAMMAS[0] and (published or 2 * len(self.eigenvalues) > self.n_cells):
+            return float(np.median(self.eigenvalues))
+        return float(gamma)
+
+    def likeliest_gamma(self) -> float:
+        """Return the maximiser of the Gaussian process's marginal likelihood, which suits prediction."""
+        gammas = _GAMMAS[::_STRIDE]
+        left = gammas[:, None] / (gammas[:, None] + self.eigenvalues)
+        deviance = self.n_cells * np.log(left @ self.energies + self.unreached) - np.log(left).sum(axis=1)
+        return float(gammas[deviance.argmin()])
+
+    def null_noise(self, gamma: float, seed: int) -> Floats:
+        """Return the noise ratios of standard normal targets, in ascending order."""
+        rank = len(self.eigenvalues)
+        left = gamma / (gamma + self.eigenvalues)
+        squares = _squared_normals(seed, 1 << rank.bit_length())[:rank]
+        rest = _chi_squares(seed, max(0, self.n_cells - rank))
+        return np.sort((left**2 @ squares + rest) / (left @ squares + rest))
+
+
+@lru_cache(maxsize=16)
+def _squared_normals(seed: int, rows: int) -> Floats:
+    return np.random.default_rng([seed, 0]).standard_normal((rows, NULL_DRAWS)) ** 2
+
+
+@lru_cache(maxsize=128)
+def _chi_squares(seed: int, freedom: int) -> Floats:
+    return 2 * np.random.default_rng([seed, 1]).standard_gamma(freedom / 2, NULL_DRAWS)

@@ -1,0 +1,199 @@
+"""The results of `hgw.tl.chd`, as tables and as a graph."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from hgw._data.arguments import as_list, check_key
+from hgw._data.chd import KEY, read_result
+from hgw._data.chd_tables import adjusted
+from hgw._data.containers import Data, get_table
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def chd_edges(data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None) -> pd.DataFrame:
+    """Return the edges, one row for each ancestor of each target.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd`.
+    group
+        One group of `groupby`. By default all.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+
+    Returns
+    -------
+    `source`, `target`, `kernel`, `activation`, and `hyperedge`, the column of the incidence matrix. The
+    calibrated ancestor chooser gives `effect`, the partial R^2, and `pvalue`, adjusted for the target's
+    candidates. Where they apply: `group`, `stability`, `stage` and the source's `cluster`.
+    """
+    return read_result(get_table(data, table_key), key).table("edges", group)
+
+
+def chd_targets(data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None) -> pd.DataFrame:
+    """Return one row for each target, with or without ancestors.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd`.
+    group
+        One group of `groupby`. By default all.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+
+    Returns
+    -------
+    `target`, `kernel`, `n_ancestors`, `n_candidates`, the `noise` ratio with the ancestors, the `pvalue` for
+    having none, its `qvalue` over all targets, the `equation` of a linear or quadratic hyperedge, and the
+    tuple of `ancestors`.
+    """
+    result = read_result(get_table(data, table_key), key)
+    targets, edges = result.table("targets", group), result.table("edges", group)
+    keys = [column for column in ("group", "target") if column in targets]
+    sources = {names: tuple(rows["source"]) for names, rows in edges.groupby(keys)}
+    ancestors = [sources.get(names, ()) for names in targets[keys].itertuples(index=False, name=None)]
+    return targets.assign(ancestors=pd.Series(ancestors, dtype=object))
+
+
+def chd_path(
+    data: Data, target: str, *, group: str | None = None, key: str = KEY, table_key: str | None = None
+) -> pd.DataFrame:
+    """Return a target's pruning path, one row a step, all candidates first.
+
+    The path is that of the chosen level, or of the first for a target without ancestors. Where candidates
+    were screened it starts from the short list.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd`.
+    target
+        A gene.
+    group
+        One group of `groupby`.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+
+    Returns
+    -------
+    `kernel`, `n_candidates`, `gamma`, `noise`, its Z interval `z_low` and `z_high`, the candidate that is
+    `removed` next and the `increment` of noise that this brings, whether the step was `chosen`, `n_cells`,
+    and `activations`, a mapping from each remaining candidate.
+    """
+    result = read_result(get_table(data, table_key), key)
+    group = result.one_group(group)
+    check_key("target", target, result.table("targets", group)["target"], "the targets of the fit")
+    path, activations = (result.table(name, group).query("target == @target") for name in ("paths", "activations"))
+    steps = [dict(zip(rows["candidate"], rows["activation"], strict=True)) for _, rows in activations.groupby("step")]
+    path = path.drop(columns=["group", "target"], errors="ignore").reset_index(drop=True).rename_axis("step")
+    return path.assign(activations=pd.Series(steps, dtype=object))
+
+
+def chd_graph(data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None) -> "nx.DiGraph":
+    """Return the hypergraph as a directed networkx graph: a gene's predecessors are its ancestors.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd`.
+    group
+        One group of `groupby`.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+
+    Returns
+    -------
+    A node for each gene that is not constant. Targets carry their row of `chd_targets`, and members of a
+    cluster its name as `cluster`. Edges carry their row of `chd_edges`. Missing values are left out.
+    """
+    import networkx as nx
+
+    result = read_result(get_table(data, table_key), key)
+    group = result.one_group(group)
+    graph = nx.DiGraph()
+    constant = set(result.table("constant_genes", group)["gene"])
+    graph.add_nodes_from(gene for gene in result.genes if gene not in constant)
+    for row in _known(result.table("targets", group)):
+        graph.nodes[row.pop("target")].update(row)
+    for name, genes in result.clusters.items():
+        nx.set_node_attributes(graph, dict.fromkeys(genes, name), "cluster")
+    graph.add_edges_from((row.pop("source"), row.pop("target"), row) for row in _known(result.table("edges", group)))
+    return graph
+
+
+def _known(table: pd.DataFrame) -> list[dict[str, object]]:
+    return [{name: value for name, value in row.items() if pd.notna(value)} for row in table.to_dict("records")]
+
+
+def chd_differences(
+    data: Data, *, groups: Sequence[str] | None = None, key: str = KEY, table_key: str | None = None
+) -> pd.DataFrame:
+    """Return the edges that differ between the groups of `groupby`, the clearest first.
+
+    An edge differs if only some groups have it, or if all do but with clearly unlike strengths, such as
+    opposite signs. A small group can lack an edge for want of cells alone: `padj` tells the two apart.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd(groupby=...)`.
+    groups
+        The groups to compare. By default all.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+
+    Returns
+    -------
+    `source`, `target`; the groups in which the edge is `present` and `absent`; `strengths`, a mapping from
+    each group to the partial correlation there, and their range, `difference`; and the `pvalue` and `padj` of
+    Cochran's test that the strengths are equal.
+    """
+    result = read_result(get_table(data, table_key), key)
+    chosen = result.groups if groups is None else list(dict.fromkeys(map(str, as_list(groups))))
+    if len(chosen) < 2 or not result.groups:
+        raise ValueError("Differences need two or more `groups`, from `hgw.tl.chd(groupby=...)`.")
+    for group in chosen:
+        check_key("groups", group, result.groups, "the groups")
+    found = result.table("edges").assign(found=True)[["group", "source", "target", "found"]]
+    table = result.table("contrasts").merge(found, how="left").set_index(["source", "target", "group"])
+    strengths, errors, present = (
+        table[column].unstack("group").reindex(columns=chosen) for column in ("strength", "error", "found")
+    )
+    present = present.notna()
+    strengths, errors, present = (frame[present.any(axis=1)] for frame in (strengths, errors, present))
+
+    weights = errors**-2.0
+    centred = strengths.sub((weights * strengths).sum(axis=1) / weights.sum(axis=1), axis=0)
+    freedom = strengths.notna().sum(axis=1).to_numpy() - 1
+    statistics = (weights * centred**2).sum(axis=1).to_numpy(np.float64)
+    pvalues = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistics), np.nan)
+    names = np.array(chosen, dtype=object)
+    differences = strengths.index.to_frame(index=False).assign(
+        present=pd.Series([tuple(names[row]) for row in present.to_numpy()], dtype=object),
+        absent=pd.Series([tuple(names[~row]) for row in present.to_numpy()], dtype=object),
+        strengths=pd.Series(strengths.to_dict("records"), dtype=object),
+        difference=(strengths.max(axis=1) - strengths.min(axis=1)).to_numpy(np.float64),
+        pvalue=pvalues,
+        padj=adjusted(pvalues),
+    )
+    clear = (differences["padj"] < result.params["alpha"]) & (differences["difference"] ** 2 >= result.params["min_effect"])
+    differences = differences[clear | ~present.all(axis=1).to_numpy()]
+    return differences.sort_values(["pvalue", "difference"], ascending=[True, False], ignore_index=True)

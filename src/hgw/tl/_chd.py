@@ -1,0 +1,271 @@
+"""Computational Hypergraph Discovery."""
+
+import logging
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from hgw._data import chd_inputs as inputs
+from hgw._data.arguments import (
+    Seed,
+    as_list,
+    check_choice,
+    check_integer,
+    check_slot_name,
+    listing,
+    resolve_seed,
+)
+from hgw._data.chd import KEY, read_result, write_result
+from hgw._data.chd_models import describe_kernel
+from hgw._data.chd_tables import tabulate, tabulate_contrasts
+from hgw._data.containers import Data, editing
+from hgw._discovery.cells import FEWEST_CELLS, TooFewCellsError
+from hgw._discovery.contrasts import compare
+from hgw._discovery.discover import Question, discover
+from hgw._discovery.kernels import Gaussian, Kernel, Linear, Quadratic, levels_of
+from hgw._discovery.plan import Plan
+from hgw._discovery.pruning import ANCESTOR_CHOOSERS, KERNEL_CHOOSERS, Chooser
+
+_log = logging.getLogger("hgw")
+_MOST_GAUSSIAN_CELLS = 10_000
+
+
+def chd(
+    data: Data,
+    *,
+    genes: Iterable[str] | Iterable[bool] | None = None,
+    targets: str | Iterable[str] | None = None,
+    kernel: Kernel | None = None,
+    clusters: Sequence[Sequence[str]] | Mapping[str, Sequence[str]] | None = None,
+    first_stage: str | None = None,
+    possible_edges: Any = None,
+    kernel_chooser: Chooser = "calibrated",
+    ancestor_chooser: Chooser = "calibrated",
+    alpha: float = 0.05,
+    min_effect: float = 0.01,
+    noise_threshold: float = 0.5,
+    gamma: float | None = None,
+    covariates: str | Sequence[str] | None = None,
+    remove_depth: bool | None = None,
+    groupby: str | None = None,
+    n_resamples: int = 0,
+    max_candidates: int = 30,
+    sample_cells: int = 10_000,
+    gaussian_cells: int | None = None,
+    layer: str | None = None,
+    table_key: str | None = None,
+    key_added: str = KEY,
+    n_jobs: int | None = None,
+    rng: Seed = 0,
+    copy: bool = False,
+) -> Data | None:
+    """Find for each gene the few genes of which it is a function (Bourdais et al., PNAS 2024).
+
+    A target and its ancestors form a hyperedge. An edge says that the source helps to predict the target,
+    given the other ancestors; it says nothing of cause.
+
+    Parameters
+    ----------
+    data
+        An AnnData or a SpatialData.
+    genes
+        Names, or a mask of `var`. By default all, or the 500 most variable of more than 1,000.
+    targets
+        The genes whose ancestors are wanted. By default all.
+    kernel
+        From `hgw.kernels`. By default `2 * Linear() + Quadratic() + Gaussian()`.
+    clusters
+        Lists of genes that are pruned as units, in a list or by name. Edges within a cluster come from a
+        first stage without clusters, and edges between clusters from a second.
+    first_stage
+        The key of a stored result to take as the first stage, which is otherwise fitted here.
+    possible_edges
+        The only edges to consider: (source, target) pairs, a table of them, or a networkx graph.
+    kernel_chooser
+        `"calibrated"`, the published `"min_noise"` or `"threshold"`, or a function. That is given a table with
+        a row for each level (`kernel`, `gamma`, `noise`, `z_low`, `z_high`) and returns a `kernel` or `None`.
+    ancestor_chooser
+        `"calibrated"`, the published `"max_increment"` or `"threshold"`, or a function. That is given the path
+        (`n_candidates`, `gamma`, `noise`, `z_low`, `z_high`, `increment`) and returns a row number or `None`.
+    alpha
+        For `"calibrated"`: the chance of any edge at all between independent genes.
+    min_effect
+        For `"calibrated"`: the least that an ancestor must explain of what the others leave (partial R^2).
+    noise_threshold
+        For `"threshold"`: the noise ratio to stay below.
+    gamma
+        The noise variance of the regressions. By default the minimiser of the noise ratio at each step.
+    covariates
+        Columns of `obs` to regress out of every gene: categories, or numbers, whose effect may be curved.
+    remove_depth
+        Whether to turn counts into Pearson residuals. By default where all values are non-negative integers.
+    groupby
+        A column of `obs`, for one hypergraph a group.
+    n_resamples
+        The number of random halves of the cells from which to find each edge's `stability`.
+    max_candidates
+        A target with more candidates than this has them screened before pruning.
+    sample_cells
+        The most cells used for screening, the robust tests and the ranking. Polynomial fits use all cells.
+    gaussian_cells
+        The most cells used by Gaussian and scikit-learn levels, whose time grows with the cube. By default
+        1,000 for tests and predictions and 500 for noise ratios, whose eigendecompositions cost more.
+    layer
+        Read this layer in place of `X`.
+    table_key
+        The table of a SpatialData.
+    key_added
+        Where to store the result.
+    n_jobs
+        The number of threads. The result does not depend on it.
+    rng
+        The seed for samples and null draws.
+    copy
+        Return a changed copy, and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. An earlier result under the same key is replaced.
+
+    `uns["chd"]`
+        The tables that `hgw.get.chd_edges`, `chd_targets`, `chd_path` and `chd_differences` read; the genes x
+        hyperedges `incidence`; `constant_genes` and `duplicate_genes`; the fitted `models`; and `params`.
+    `varp["chd_connectivities"]`
+        [source, target]: each edge's activation.
+    `varp["chd_scores"]`
+        [source, target]: a ranking of all pairs, edges or not.
+    """
+    check_slot_name("key_added", key_added)
+    kernel = 2 * Linear() + Quadratic() + Gaussian() if kernel is None else kernel
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"`kernel` must be built from `hgw.kernels`, as `Linear() + Quadratic()` is, not {kernel!r}.")
+    if not (remove_depth is None or isinstance(remove_depth, bool)):
+        raise ValueError(f"`remove_depth` must be True, False or None, not {remove_depth!r}.")
+    n_resamples = check_integer("n_resamples", n_resamples, 0)
+    if gaussian_cells is not None:
+        gaussian_cells = check_integer("gaussian_cells", gaussian_cells, FEWEST_CELLS, _MOST_GAUSSIAN_CELLS)
+    plan = Plan(
+        levels_of(kernel),
+        _check_chooser("kernel_chooser", kernel_chooser, KERNEL_CHOOSERS),
+        _check_chooser("ancestor_chooser", ancestor_chooser, ANCESTOR_CHOOSERS),
+        gamma=None if gamma is None else _check_number("gamma", gamma, math.inf),
+        noise_threshold=_check_number("noise_threshold", noise_threshold, 1),
+        alpha=_check_number("alpha", alpha, 1),
+        min_effect=_check_number("min_effect", min_effect, 1, allow_zero=True),
+        max_candidates=check_integer("max_candidates", max_candidates, 3),
+        sample_size=max(gaussian_cells or 0, check_integer("sample_cells", sample_cells, FEWEST_CELLS)),
+        dense_size=gaussian_cells or 1000,
+        eigen_size=gaussian_cells or 500,
+        seed=resolve_seed(rng),
+        n_jobs=n_jobs,
+    )
+    pairs, named_clusters = inputs.read_pairs(possible_edges), inputs.name_clusters(clusters)
+    wanted, keys = None if targets is None else as_list(targets), list(dict.fromkeys(as_list(covariates)))
+    if wanted == []:
+        raise ValueError("`targets` must name at least one gene, or be None for all.")
+    if first_stage is not None and not named_clusters:
+        raise ValueError("`first_stage` needs `clusters`.")
+
+    with editing(data, table_key, copy=copy) as (adata, returned):
+        earlier = None if first_stage is None else read_result(adata, first_stage)
+        if earlier is not None and earlier.params.get("groupby") != groupby:
+            raise ValueError(f"`first_stage` was fitted with `groupby={earlier.params.get('groupby')!r}`.")
+        expression = inputs.require_expression(adata, layer)
+        design, categories = inputs.read_covariates(adata, keys)
+        named = [*(wanted or []), *(gene for members in named_clusters.values() for gene in members)]
+        panel = inputs.choose_panel(
+            expression, genes, named=named, pairs=pairs, remove_depth=remove_depth, n_jobs=n_jobs
+        )
+        names = panel.genes.names.tolist()
+        units = inputs.locate_clusters(panel, named_clusters)
+        question = Question(
+            list(range(len(names))) if wanted is None else panel.locate(wanted, "targets"),
+            inputs.allowed_edges(panel.genes.names, pairs),
+            list(units.values()),
+        )
+        sources = inputs.split_groups(adata, groupby, panel.source(design))
+        plan = replace(plan, alpha=plan.alpha / len(question.targets) / max(1, len(sources)))
+
+        discoveries = {}
+        for group, source in sources.items():
+            if earlier is not None:
+                question = replace(question, first_stage=earlier.links(group if groupby else None, names))
+            try:
+                discoveries[group] = discover(source, plan, question, n_resamples)
+            except TooFewCellsError:
+                if groupby is None:
+                    raise
+        if not discoveries:
+            raise ValueError(f"`groupby`: no group has {FEWEST_CELLS} cells more than the covariates use up.")
+        tables = tabulate(
+            discoveries, names, units, grouped=groupby is not None, resampled=n_resamples > 0, eigen_size=plan.eigen_size
+        )
+        if groupby is not None:
+            contrasts = compare([sources[group] for group in discoveries], list(discoveries.values()), plan)
+            tables["contrasts"] = tabulate_contrasts(contrasts, list(discoveries), names)
+        small_groups = [group for group in sources if group not in discoveries]
+        params = {
+            "kernel": repr(kernel),
+            "levels": [level.name for level in plan.levels],
+            "kernel_chooser": kernel_chooser if isinstance(kernel_chooser, str) else "callable",
+            "ancestor_chooser": ancestor_chooser if isinstance(ancestor_chooser, str) else "callable",
+            "alpha": float(alpha),
+            "min_effect": plan.min_effect,
+            "noise_threshold": plan.noise_threshold,
+            "gamma": plan.gamma,
+            "covariates": keys or None,
+            "remove_depth": panel.are_counts,
+            "groupby": groupby,
+            "first_stage": first_stage,
+            "n_resamples": n_resamples,
+            "max_candidates": plan.max_candidates,
+            "sample_cells": plan.sample_size,
+            "gaussian_cells": plan.dense_size,
+            "gaussian_path_cells": plan.eigen_size,
+            "layer": layer,
+            "rng": plan.seed,
+        }
+        write_result(
+            adata,
+            key_added,
+            params=params,
+            panel=panel,
+            discoveries=discoveries,
+            tables=tables,
+            clusters=units,
+            categories=categories,
+            small_groups=small_groups,
+            kernel=describe_kernel(kernel),
+        )
+    _report(tables, small_groups)
+    return returned
+
+
+def _check_chooser(argument: str, chooser: Chooser, names: Sequence[str]) -> Chooser:
+    if not callable(chooser):
+        check_choice(argument, chooser, names)
+    return chooser
+
+
+def _check_number(argument: str, value: object, below: float, *, allow_zero: bool = False) -> float:
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 < number < below or (allow_zero and number == 0):
+            return number
+    least = "of at least 0" if allow_zero else "above 0"
+    raise ValueError(f"`{argument}` must be a number {least} and below {below}, not {value!r}.")
+
+
+def _report(tables: Mapping[str, pd.DataFrame], small_groups: list[str]) -> None:
+    if len(constant := tables["constant_genes"]):
+        where = " in some groups" if "group" in constant else ""
+        _log.warning("CHD left out genes that are constant%s: %s.", where, listing(constant["gene"].unique()))
+    if len(twins := tables["duplicate_genes"]):
+        pairs = dict.fromkeys(f"{gene} = {first}" for gene, first in zip(twins["gene"], twins["same_as"], strict=True))
+        _log.warning("CHD cannot tell duplicate genes apart: %s.", listing(pairs))
+    if small_groups:
+        _log.warning("CHD left out groups with too few cells: %s.", listing(small_groups))

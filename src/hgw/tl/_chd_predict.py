@@ -1,0 +1,82 @@
+"""Prediction of genes from their ancestors."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from hgw._data.arguments import as_list, check_key
+from hgw._data.chd import KEY, read_result
+from hgw._data.chd_inputs import read_covariates, require_expression
+from hgw._data.chd_queries import open_query, query_groups, read_predictor
+from hgw._data.containers import Data, get_table
+from hgw._discovery.kernels import Kernel
+from hgw._execution.pool import ordered_map, spans
+
+_BLOCK_CELLS = 2048
+
+
+def chd_predict(
+    data: Data,
+    *,
+    reference: Data | None = None,
+    targets: str | Iterable[str] | None = None,
+    kernel: Kernel | None = None,
+    key: str = KEY,
+    layer: str | None = None,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Predict genes from their ancestors, with the functions that `hgw.tl.chd` fitted.
+
+    Parameters
+    ----------
+    data
+        The cells to predict, on the same scale as those of the fit, with its `covariates` and `groupby` in
+        `obs`. Genes are matched by name. Only the ancestors are needed, and a target's own values are not used.
+    reference
+        What holds the result. By default `data` itself.
+    targets
+        By default all that have ancestors. One without any gets its mean, given depth and covariates.
+    kernel
+        The kernel of the fit. Needed only where it holds a function, which a result cannot store.
+    key
+        The `key_added` of the fit.
+    layer
+        The layer of `data` to read. By default that of the fit.
+    table_key
+        The table, of whichever of `data` and `reference` is a SpatialData.
+    n_jobs
+        The number of threads.
+
+    Returns
+    -------
+    Cells x targets, on the scale of the values: expected counts, for counts. Cells of a group without a
+    hypergraph get NaN. Nothing is written.
+    """
+    holders = [data, data if reference is None else reference]
+    spatial = [hasattr(holder, "tables") for holder in holders]
+    adata, fitted = (
+        get_table(holder, table_key if is_spatial or not any(spatial) else None)
+        for holder, is_spatial in zip(holders, spatial, strict=True)
+    )
+    result = read_result(fitted, key)
+    edges = result.table("edges")
+    names = list(dict.fromkeys(edges["target"] if targets is None else as_list(targets)))
+    known = result.table("targets")["target"].unique()
+    for name in names:
+        check_key("targets", name, known, "the targets of the fit")
+
+    expression = require_expression(adata, result.params.get("layer") if layer is None else layer)
+    query = open_query(expression, result, edges["source"][edges["target"].isin(names)], n_jobs)
+    covariates, _ = read_covariates(adata, as_list(result.params.get("covariates")), result.categories)
+    places = pd.Index(result.genes).get_indexer(names).tolist()
+    predicted = np.full((adata.n_obs, len(names)), np.nan)
+    for position, rows in enumerate(query_groups(adata, result)):
+        predictor = query.fitted_to(read_predictor(result, position, kernel))
+        blocks = [rows[run] for run in spans(len(rows), _BLOCK_CELLS)]
+        task = partial(query.predict, predictor, covariates, places)
+        for block, values in zip(blocks, ordered_map(task, blocks, n_jobs=n_jobs, progress="Predicting"), strict=True):
+            predicted[block] = values
+    return pd.DataFrame(predicted, index=adata.obs_names, columns=names)

@@ -1,0 +1,87 @@
+"""Simulated systems with known answers, shared by the tests and the benchmarks."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.integrate import solve_ivp
+
+import hgw
+
+
+def as_adata(columns, **obs):
+    table = pd.DataFrame(columns)
+    adata = AnnData(table.to_numpy())
+    adata.var_names = [str(name) for name in table.columns]
+    for key, values in obs.items():
+        adata.obs[key] = values
+    return adata
+
+
+def ancestors(adata, **options):
+    """Each target's set of ancestors."""
+    return {row.target: set(row.ancestors) for row in hgw.get.chd_targets(adata, **options).itertuples()}
+
+
+def kernels(adata):
+    return hgw.get.chd_targets(adata).set_index("target")["kernel"].dropna().to_dict()
+
+
+def skeleton(edges):
+    return {frozenset(pair) for pair in zip(edges["source"], edges["target"], strict=True)}
+
+
+def f1(found, true):
+    return 2 * len(found & true) / (len(found) + len(true))
+
+
+def algebraic(number, seed=0, n=1000):
+    """The four systems of Bourdais et al."""
+    w1, w2, w3, w4 = np.random.default_rng(seed).standard_normal((4, n))
+    x = {
+        1: [w1, w2],
+        2: [w1, w1**2 + 1 + 0.1 * w2, w3],
+        3: [w1 * w2, w2 * np.sin(w4)],
+        4: [w1, w1**3 + 1 + 0.1 * w2, (w1 + 2) ** 3 + 0.1 * w3],
+    }[number]
+    return as_adata({f"x{i}": v for i, v in enumerate(x, 1)} | {"w1": w1, "w2": w2, "w3": w3, "w4": w4})
+
+
+def chemistry(seed=0):
+    def rates(_, state):
+        a, b, c, d = state
+        return np.array([-a + b**2, 2 * a - 2 * b**2 - c * b - d * b, -c * b, c * b - d * b])
+
+    starts = np.random.default_rng(seed).uniform(size=(50, 4))
+    times = np.linspace(0, 5, 50)
+    states = np.hstack([solve_ivp(rates, (0, 5), start, t_eval=times).y for start in starts])
+    return as_adata(dict(zip(["A", "B", "C", "D", "dA", "dB", "dC", "dD"], [*states, *rates(0, states)], strict=True)))
+
+
+def chain(seed=0, n=1000, length=20, link=0.7):
+    """Each gene is the one before it plus noise. Returns the data and the true skeleton."""
+    values = np.random.default_rng(seed).standard_normal((n, length))
+    for gene in range(1, length):
+        values[:, gene] = link * values[:, gene - 1] + np.sqrt(1 - link**2) * values[:, gene]
+    adata = as_adata({f"g{gene}": column for gene, column in enumerate(values.T)})
+    return adata, {frozenset([f"g{gene}", f"g{gene + 1}"]) for gene in range(length - 1)}
+
+
+def independent(kind, seed, n=300, n_genes=10):
+    rng, shape = np.random.default_rng(seed), (n, n_genes)
+    draw = {
+        "gaussian": lambda: rng.standard_normal(shape),
+        "student": lambda: rng.standard_t(2, shape),
+        "lognormal": lambda: rng.lognormal(0, 1.5, shape),
+        "zeros": lambda: rng.lognormal(0, 1, shape) * (rng.random(shape) > 0.87),
+        "binary": lambda: rng.random(shape) < 0.4,
+    }
+    return as_adata(draw[kind]())
+
+
+def counts(seed, depths, shares, dispersion=0.0):
+    """Genes that are independent given each cell's depth: Poisson, or negative binomial."""
+    rng = np.random.default_rng(seed)
+    means = np.outer(depths, shares / shares.sum())
+    if dispersion:
+        means *= rng.gamma(1 / dispersion, dispersion, means.shape)
+    return as_adata(rng.poisson(means))
