@@ -120,6 +120,17 @@ def gather_inputs(
     return FeatureInputs(kinds, levels, chosen, paired, pairs, target, survey.totals)
 
 
+def linear_kinds(
+    adata: AnnData, *, labels: str | Sequence[str] | None, layer: str | None, use_rep: str | None
+) -> list[str]:
+    """Return those of the mean and the composition that the data allow, having checked the keys."""
+    for key in as_list(labels):
+        check_key("labels", key, [*adata.obs, *adata.obsm], "`obs` or `obsm`")
+    has_genes = open_expression(adata, layer=layer, use_rep=use_rep) is not None
+    possible = _kinds(None, has_labels=bool(as_list(labels)), has_genes=has_genes)
+    return [kind for kind in possible if kind in (MEAN, COMPOSITION)]
+
+
 def read_level(adata: AnnData, key: str) -> Labels:
     """Return a column of labels from `obs`, or their proportions from `obsm`."""
     check_key("labels", key, [*adata.obs, *adata.obsm], "`obs` or `obsm`")

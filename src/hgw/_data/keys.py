@@ -56,6 +56,16 @@ class NicheKeys:
         return f"{self.key}_confidence"
 
     @property
+    def leaf(self) -> str:
+        """The `obs` column with each cell's leaf in the tree of niches."""
+        return f"{self.key}_leaf"
+
+    @property
+    def novel(self) -> str:
+        """The `obs` column that flags cells unlike any in a reference."""
+        return f"{self.key}_novel"
+
+    @property
     def colors(self) -> str:
         """Where scanpy keeps the colours of a column's categories."""
         return f"{self.key}_colors"

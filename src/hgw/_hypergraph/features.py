@@ -1,17 +1,19 @@
 """Features of hyperedges, made one tile at a time so that they need never be held together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hgw._execution.pool import ordered_map, spans
+from hgw._execution.pool import ordered_results, spans
 from hgw._hypergraph.sections import Section
 from hgw._hypergraph.tiles import WIDTH, Tile, correlate_members, new_tile, read_columns
+
+R = TypeVar("R")
 
 Reader: TypeAlias = Callable[[NDArray[np.intp]], Any]
 """Returns the values of the given cells, dense or sparse, with a row for each."""
@@ -102,18 +104,18 @@ def diffusion_correlation(section: Section, values: Tile) -> Tile:
 
 
 def map_tiles(
-    task: Callable[[slice, Tile], Any], blocks: Sequence[Block], section: Section, *, n_jobs: int | None
-) -> list[Any]:
-    """Return `task(columns, tile)` for all of a section's features. The task may overwrite the tile."""
-    results, offset = [], 0
+    task: Callable[[slice, Tile], R], blocks: Sequence[Block], section: Section, *, n_jobs: int | None
+) -> Iterator[R]:
+    """Yield `task(columns, tile)` for all of a section's features. The task may overwrite the tile."""
+
+    def run(make: TileMaker, offset: int, columns: slice) -> R:
+        return task(slice(offset + columns.start, offset + columns.stop), make(columns))
+
+    offset = 0
     for block in blocks:
-
-        def run(columns: slice, make: TileMaker = block.open(section), offset: int = offset) -> Any:  # noqa: B008
-            return task(slice(offset + columns.start, offset + columns.stop), make(columns))
-
-        results += ordered_map(run, spans(block.n_columns, WIDTH), n_jobs=n_jobs)
+        parts = spans(block.n_columns, WIDTH)
+        yield from ordered_results(partial(run, block.open(section), offset), parts, n_jobs=n_jobs)
         offset += block.n_columns
-    return results
 
 
 def _tile(values: Any, rows: NDArray[np.intp], columns: slice) -> Tile:

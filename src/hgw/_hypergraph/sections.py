@@ -1,7 +1,7 @@
 """A lifted hypergraph, one section at a time. No hyperedge joins two, so they are the units of work."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -40,6 +40,12 @@ class Section:
         """Return the mean of the cells' `values` over each hyperedge."""
         return self._scaled_sum(values, 1 / self.sizes)
 
+    def smooth(self, values: Tile, steps: int = 1) -> Tile:
+        """Return De^-1 P^`steps` De `values`: the walk, applied to amounts per cell, which keeps a constant."""
+        for _ in range(2 * steps):
+            values = self.mean(values)
+        return values
+
     def _scaled_sum(self, values: Tile, scale: NDArray[np.float32]) -> Tile:
         out = new_tile(len(self.rows))
         sum_members(self.plan, values, scale, out)
@@ -53,6 +59,7 @@ class Tissue:
     incidence: Any
     cells: list[NDArray[np.intp]]
     points: NDArray[np.float64] | None
+    _planned: dict[int, Section] = field(default_factory=dict)
 
     @property
     def n_cells(self) -> int:
@@ -60,7 +67,12 @@ class Tissue:
         return self.incidence.shape[0]
 
     def section(self, index: int) -> Section:
-        """Order and plan one section."""
+        """Return one section, which is ordered and planned the first time."""
+        if index not in self._planned:
+            self._planned[index] = self._plan(index)
+        return self._planned[index]
+
+    def _plan(self, index: int) -> Section:
         rows = self.cells[index]
         if self.points is not None:
             rows = rows[spatial_order(self.points[rows])]
@@ -72,6 +84,19 @@ class Tissue:
         return map_sections(
             lambda index: task(self.section(index)), self.cells, n_jobs=n_jobs, progress=progress
         )
+
+    def collect(
+        self, task: Callable[[Section], NDArray[Any]], *, n_jobs: int | None, progress: str
+    ) -> NDArray[Any]:
+        """Return the rows that `task` gives for each section, in the order of the cells."""
+        out = None
+        for rows, values in self.map(
+            lambda section: (section.rows, task(section)), n_jobs=n_jobs, progress=progress
+        ):
+            if out is None:
+                out = np.empty((self.n_cells, *values.shape[1:]), values.dtype)
+            out[rows] = values
+        return np.asarray(out)
 
 
 def map_sections(

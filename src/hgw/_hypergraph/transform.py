@@ -20,7 +20,7 @@ def feature_matrix(tissue: Tissue, blocks: Sequence[Block], n_jobs: int | None) 
         def write(columns: slice, tile: Tile) -> None:
             write_columns(tile, None, ones, out, section.rows, columns.start, columns.stop)
 
-        map_tiles(write, blocks, section, n_jobs=n_jobs)
+        list(map_tiles(write, blocks, section, n_jobs=n_jobs))
 
     list(tissue.map(fill, n_jobs=n_jobs, progress="Features"))
     return out
@@ -38,7 +38,7 @@ def wavelet_matrix(
         def write(columns: slice, tile: Tile) -> None:
             walk.write_wavelets(tile, scales, out, section.rows, columns)
 
-        map_tiles(write, blocks, section, n_jobs=n_jobs)
+        list(map_tiles(write, blocks, section, n_jobs=n_jobs))
 
     list(tissue.map(fill, n_jobs=n_jobs, progress="Wavelets"))
     return out

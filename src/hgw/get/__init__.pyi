@@ -5,3 +5,11 @@ from ._chd import chd_path as chd_path
 from ._chd import chd_targets as chd_targets
 from ._features import niche_features as niche_features
 from ._features import wavelet_band as wavelet_band
+from ._polygons import niche_polygons as niche_polygons
+from ._profile import niche_enrichment as niche_enrichment
+from ._profile import niche_markers as niche_markers
+from ._profile import niche_scales as niche_scales
+from ._shape import niche_borders as niche_borders
+from ._shape import niche_patches as niche_patches
+from ._stages import niche_abundance as niche_abundance
+from ._stages import representation_comparison as representation_comparison

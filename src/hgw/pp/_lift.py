@@ -12,6 +12,7 @@ from scipy.sparse import SparseEfficiencyWarning
 from hgw._data import keys
 from hgw._data.arguments import check_choice, check_integer, check_slot_name
 from hgw._data.containers import Data, editing
+from hgw._data.elements import adopt_elements
 from hgw._data.hypergraph import write_hypergraph
 from hgw._data.space import LibraryKey, read_graph, read_points, read_sections, resolve_library_key
 from hgw._hypergraph import graph as graphs
@@ -32,6 +33,7 @@ def lift_hypergraph(
     n_neighbors: int | None = None,
     radius: float | None = None,
     spatial_key: str = keys.SPATIAL,
+    coordinate_system: str | None = None,
     key_added: str = keys.HYPERGRAPH,
     table_key: str | None = None,
     n_jobs: int | None = None,
@@ -63,6 +65,9 @@ def lift_hypergraph(
         For `graph="radius"`, in the units of the coordinates.
     spatial_key
         The 2-D or 3-D coordinates in `obsm`.
+    coordinate_system
+        For a SpatialData, the system in which to take the centroids of the elements that the table annotates.
+        By default the table's own coordinates are used where it has them. Regions serve as sections.
     key_added
         The name that the slots below start with.
     table_key
@@ -93,6 +98,9 @@ def lift_hypergraph(
     with editing(data, table_key, copy=copy) as (adata, result):
         if adata.n_obs == 0:
             raise ValueError("`data` has no cells.")
+        library_key = adopt_elements(
+            data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system, library_key=library_key
+        )
         if graph is None:
             graph = keys.SQUIDPY_GRAPH if keys.SQUIDPY_GRAPH in adata.obsp else "voronoi"
         check_choice("graph", graph, [*_BUILT, *adata.obsp])

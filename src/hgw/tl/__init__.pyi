@@ -1,8 +1,16 @@
+from ._abundance import niche_abundance as niche_abundance
 from ._chd import chd as chd
 from ._chd_predict import chd_predict as chd_predict
 from ._clusters import niche_clusters as niche_clusters
+from ._compare import compare_representations as compare_representations
+from ._cut import cut_niches as cut_niches
 from ._embedding import niche_embedding as niche_embedding
 from ._features import niche_features as niche_features
+from ._names import name_niches as name_niches
 from ._niches import niches as niches
+from ._patches import niche_patches as niche_patches
 from ._phate import niche_phate as niche_phate
+from ._polygons import niche_polygons as niche_polygons
+from ._stage_scores import stage_scores as stage_scores
+from ._transfer import transfer_niches as transfer_niches
 from ._wavelets import hyperedge_wavelets as hyperedge_wavelets

@@ -1,0 +1,200 @@
+"""A compact linear map of the wavelet coefficients: which directions to keep, and how much of each band.
+
+Which cell happens to lie where is noise, and it fills the finest band; tissue structure fills the coarse ones.
+So the directions are those with most energy in Phi_1 against Psi_0, and each band of each direction is shrunk
+by the share of its energy that noise alone would explain. Diffusion is linear, so the features are projected
+first and only the directions are diffused.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+
+from hgw._hypergraph.features import Stored, map_tiles
+from hgw._hypergraph.sections import Section, Tissue
+from hgw._hypergraph.tiles import WIDTH, Tile, new_tile
+from hgw._niches.signals import Sample, Signals, draw_sample, second_moments
+
+_RIDGE = 2.0  # in units of a feature's own noise; without it, directions fit the quirks of the noise
+_SCALES = (0, 1, 2, 4, 8, 16, 32)
+_FOCAL_CELLS = 80  # an average over more cells than this blurs an islet or a plaque away
+_LEAST_SIGNAL_TO_NOISE = 4
+
+
+@dataclass(frozen=True)
+class Projection:
+    """All that it takes to embed features."""
+
+    centre: NDArray[np.float64]
+    noise: NDArray[np.float64]
+    """Each feature's spread in the finest band."""
+    directions: NDArray[np.float64]
+    """Features x components. A component's finest band has a variance of 1."""
+    patterns: NDArray[np.float64]
+    """Features x components: how the smooth features change with each component."""
+    strengths: NDArray[np.float64]
+    """Each component's energy in Phi_1 over that in Psi_0."""
+    scales: NDArray[np.intp]
+    band_weights: NDArray[np.float64]
+    """Bands x components."""
+    largest_misfit: float
+    """What the patterns leave unexplained of all but one hyperedge in a thousand; see `misfit`."""
+
+
+def fit_embedding(
+    signals: Signals, n_comps: int, *, correct_sections: bool, n_jobs: int | None
+) -> tuple[NDArray[np.float32], Projection, NDArray[np.float64]]:
+    """Return the embedding, the map that made it, and the technical shift taken out of each section."""
+    sample = draw_sample(signals, n_jobs)
+    centre, noise = sample.mean, sample.noise()
+    if not noise.any():
+        raise ValueError("All features are constant, so there are no niches to find.")
+    shifts = sample.shifts(signals, centre) if correct_sections else np.zeros_like(sample.section_means)
+    directions, patterns, strengths, largest_misfit = _find_directions(sample, shifts, noise, n_comps)
+    del sample
+    scales, noise_energies = _choose_scales(signals.tissue, strengths)
+    embedding = project(signals, directions, centre + shifts, n_jobs)
+    band_weights = _band_weights(signals.tissue, embedding, scales, noise_energies, n_jobs)
+    filter_bands(signals.tissue, embedding, scales, band_weights, n_jobs)
+    projection = Projection(
+        centre, noise, directions, patterns, strengths, scales, band_weights, largest_misfit
+    )
+    return embedding, projection, shifts
+
+
+def project(
+    signals: Signals, directions: NDArray[np.float64], origins: NDArray[np.float64], n_jobs: int | None
+) -> NDArray[np.float32]:
+    """Return the features, less their section's row of `origins`, times `directions`."""
+    weights = directions.astype(np.float32)
+
+    def of_section(section: Section) -> NDArray[np.float32]:
+        def part(columns: slice, tile: Tile) -> NDArray[np.float32]:
+            values = tile[:, : columns.stop - columns.start]
+            values -= origins[section.index, columns].astype(np.float32)
+            return values @ weights[columns]
+
+        total = np.zeros((len(section.rows), weights.shape[1]), np.float32)
+        for product in signals.tiles(part, section, n_jobs):
+            total += product
+        return total
+
+    return signals.tissue.collect(of_section, n_jobs=n_jobs, progress="Projecting features")
+
+
+def filter_bands(
+    tissue: Tissue,
+    components: NDArray[np.float32],
+    scales: NDArray[np.intp],
+    band_weights: NDArray[np.float64],
+    n_jobs: int | None,
+) -> None:
+    """Replace each component by the weighted sum of its bands."""
+    # Summed by parts, the weights of the bands become weights of the scales.
+    scale_weights = np.pad(np.diff(band_weights, axis=0, prepend=0), [(0, 0), (0, WIDTH)]).astype(np.float32)
+
+    def of_section(section: Section) -> None:
+        def combine(columns: slice, tile: Tile) -> None:
+            total = np.zeros_like(tile)
+            for weights, level in zip(scale_weights, _levels(section, tile, scales), strict=True):
+                total += level * weights[columns.start : columns.start + WIDTH]
+            components[section.rows, columns] = total[:, : columns.stop - columns.start]
+
+        list(map_tiles(combine, [Stored(components)], section, n_jobs=n_jobs))
+
+    list(tissue.map(of_section, n_jobs=n_jobs, progress="Weighting bands"))
+
+
+def misfit(
+    smooth: NDArray[np.float32], explained: NDArray[np.float32], noise: NDArray[np.float64]
+) -> NDArray[np.float32]:
+    """Return each row's sum of squared residuals, in units of the `noise` of the features that have any."""
+    residuals = (smooth - explained) * np.divide(1, noise, out=np.zeros_like(noise), where=noise > 0).astype(
+        np.float32
+    )
+    return np.einsum("ij,ij->i", residuals, residuals)
+
+
+def _find_directions(
+    sample: Sample, shifts: NDArray[np.float64], noise: NDArray[np.float64], n_comps: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
+    biology = (sample.section_means - sample.mean - shifts).astype(np.float32)
+    smooth = sample.smooth + biology[sample.sections]
+    per_noise = np.divide(1, noise, out=np.zeros_like(noise), where=noise > 0)
+    coarse, fine = (second_moments(band) * np.outer(per_noise, per_noise) for band in (smooth, sample.fine))
+    n = len(noise)
+    ratios, vectors = eigh(coarse, fine + _RIDGE * np.eye(n), subset_by_index=[max(0, n - n_comps), n - 1])
+    # Shares that add up to 1, or a repeated feature, leave directions that hold only rounding.
+    vectors = vectors[:, ratios >= 1e-5 * ratios[-1]][:, ::-1]
+    vectors *= np.sign(vectors[np.abs(vectors).round(4).argmax(axis=0), np.arange(vectors.shape[1])])
+    vectors /= np.sqrt(((fine @ vectors + 1e-3 * vectors) * vectors).sum(axis=0))
+    strengths = (coarse @ vectors * vectors).sum(axis=0)
+    directions = vectors * per_noise[:, None]
+    patterns = coarse @ vectors / np.maximum(strengths, 1e-30) * noise[:, None]
+    some = smooth[:: 1 + len(smooth) // 8192]
+    misfits = misfit(some, some @ directions.astype(np.float32) @ patterns.T.astype(np.float32), noise)
+    return directions, patterns, strengths, float(np.quantile(misfits, 0.999) / np.count_nonzero(noise))
+
+
+def _choose_scales(
+    tissue: Tissue, strengths: NDArray[np.float64]
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Return the scales, and the energy that noise leaves in each detail band for 1 in the finest.
+
+    The bank stops before it would blur focal niches, unless the two strongest directions are still mostly noise.
+    """
+    section = tissue.section(int(np.argmax([len(cells) for cells in tissue.cells])))
+    white = new_tile(len(section.rows))
+    white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
+    left, energies = [], []
+    for finer, coarser in pairwise(_levels(section, section.mean(white), np.array(_SCALES))):
+        left.append(float(_energy(coarser).mean()))  # 1 over the number of cells that this scale averages
+        energies.append(max(float(_energy(finer - coarser).mean()), 1e-12))
+        signal = strengths[:2].mean() * energies[0] - left[0]
+        if left[-1] < 1 / _FOCAL_CELLS:
+            before = left[-2] if len(left) > 1 else float(np.mean(1 / section.sizes))
+            if signal > _LEAST_SIGNAL_TO_NOISE * before:
+                energies.pop()
+                break
+        elif len(left) > 1 and left[-1] > 0.9 * left[-2]:  # the walk has already covered the section
+            break
+    return np.array(_SCALES[: len(energies) + 1]), np.array(energies) / (energies[0] if energies else 1)
+
+
+def _band_weights(
+    tissue: Tissue,
+    components: NDArray[np.float32],
+    scales: NDArray[np.intp],
+    noise_energies: NDArray[np.float64],
+    n_jobs: int | None,
+) -> NDArray[np.float64]:
+    """Return the Wiener weight of each detail band of each component, and 1 for the low-pass."""
+
+    def of_section(section: Section) -> NDArray[np.float64]:
+        def band_energies(columns: slice, tile: Tile) -> NDArray[np.float64]:
+            energies = [
+                _energy(finer - coarser) for finer, coarser in pairwise(_levels(section, tile, scales))
+            ]
+            return len(tile) * np.reshape(energies, (-1, WIDTH))[:, : columns.stop - columns.start]
+
+        return np.hstack(list(map_tiles(band_energies, [Stored(components)], section, n_jobs=n_jobs)))
+
+    energies = np.asarray(sum(tissue.map(of_section, n_jobs=n_jobs, progress="Measuring bands"))) + 1e-30
+    weights = (1 - noise_energies[:, None] * energies[:1] / energies).clip(0)
+    return np.vstack([weights, np.ones(components.shape[1])])
+
+
+def _levels(section: Section, tile: Tile, scales: NDArray[np.intp]) -> Iterator[Tile]:
+    """Yield the tile smoothed to each scale."""
+    for steps in np.diff(scales, prepend=0):
+        tile = section.smooth(tile, steps)
+        yield tile
+
+
+def _energy(tile: Tile) -> NDArray[np.float64]:
+    """Return each column's mean square."""
+    return np.square(tile).mean(axis=0, dtype=np.float64)

@@ -1,0 +1,83 @@
+"""Gaussian mixtures whose components share one covariance, fitted several at a time.
+
+Arrays that hold several fits have the axes runs x components x cells, or the first two of those.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+
+_RIDGE = 1e-4
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """One mixture, or a stack of them along the first axis."""
+
+    shares: Floats
+    means: Floats
+    covariance: Floats
+
+    @classmethod
+    def fit(cls, points: Floats, weights: Floats, memberships: Floats) -> "Mixture":
+        """Return the most likely mixture, given how much each point belongs to each component."""
+        weights = weights / weights.sum()
+        weighted = points * weights[:, None]
+        shares = (memberships @ weights).astype(np.float64) + 1e-12
+        means = memberships @ weighted / shares[..., None]
+        total = (weighted.T @ points).astype(np.float64)
+        within = total - (means * shares[..., None]).swapaxes(-1, -2) @ means
+        # Each axis is floored by its own size, above the rounding of the float32 sums.
+        return cls(shares, means, within + np.diag(_RIDGE * total.diagonal() + 1e-12))
+
+    def scores(self, points: Floats) -> Floats:
+        """Return each component's log posterior for each point, up to a constant for the point."""
+        slopes = np.linalg.solve(self.covariance, self.means.swapaxes(-1, -2)).swapaxes(-1, -2)
+        offsets = np.log(self.shares) - 0.5 * (slopes * self.means).sum(axis=-1)
+        scores = slopes.astype(points.dtype) @ points[:, : self.means.shape[-1]].T
+        scores += offsets[..., None].astype(points.dtype)
+        return scores
+
+    def posteriors(self, points: Floats) -> Floats:
+        """Return the probability of each component for each point."""
+        scores = self.scores(points)
+        scores -= scores.max(axis=-2, keepdims=True)
+        np.exp(np.maximum(scores, -40, out=scores), out=scores)  # the floor keeps slow denormals out
+        scores /= scores.sum(axis=-2, keepdims=True)
+        return scores
+
+
+def one_hot(labels: NDArray[np.integer], n: int) -> NDArray[np.float32]:
+    """Return memberships, with a new axis of components before that of the points."""
+    return (labels[..., None, :] == np.arange(n)[:, None]).astype(np.float32)
+
+
+def lloyd(points: Floats, weights: Floats, centres: Floats, n_steps: int) -> tuple[NDArray[np.float32], Any]:
+    """Run k-means from each stack of `centres`. Return the memberships, and scores that fall with the inertia."""
+    weighted = points * weights[:, None]
+    for _ in range(n_steps):
+        nearness = centres @ points.T - 0.5 * (centres**2).sum(axis=-1, keepdims=True)
+        nearest = nearness.max(axis=-2, keepdims=True)
+        memberships = (nearness == nearest).astype(np.float32)
+        memberships /= memberships.sum(axis=-2, keepdims=True)
+        sizes = (memberships @ weights)[..., None]
+        centres = np.where(sizes > 0, memberships @ weighted / np.maximum(sizes, 1e-30), centres)
+    return memberships, nearest[..., 0, :] @ weights
+
+
+def fit_mixtures(
+    points: Floats, weights: Floats, n_components: int, n_runs: int, random: np.random.Generator
+) -> Mixture:
+    """Fit `n_runs` mixtures by expectation-maximisation, each from its own k-means."""
+    from sklearn.cluster import kmeans_plusplus
+
+    seeds = random.integers(2**31, size=n_runs)
+    centres = [kmeans_plusplus(points, n_components, sample_weight=weights, random_state=s)[0] for s in seeds]
+    mixtures = Mixture.fit(points, weights, lloyd(points, weights, np.stack(centres), 10)[0])
+    for _ in range(20):
+        mixtures = Mixture.fit(points, weights, mixtures.posteriors(points))
+    return mixtures

@@ -1,0 +1,56 @@
+"""Coarser and finer niches, without refitting."""
+
+from hgw._data import keys
+from hgw._data.arguments import check_integer, check_slot_name
+from hgw._data.containers import Data, editing
+from hgw._data.niches import read_tree, write_level
+from hgw._niches.clustering import by_size
+from hgw._niches.tree import cut
+
+
+def cut_niches(
+    data: Data,
+    *,
+    n_clusters: int,
+    niche_key: str = keys.NICHE,
+    key_added: str | None = None,
+    table_key: str | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Label cells by another level of the tree of niches. Of any two levels, the finer nests in the coarser.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niches` or :func:`hgw.tl.niche_clusters`.
+    n_clusters
+        The number of niches at the level: from 1 to three times as many as were found, and at most 30 more.
+    niche_key
+        The `key_added` of the niches.
+    key_added
+        The column to write; by default `niche_key` and the number, such as `"niche_4"`.
+    table_key
+        The table of a SpatialData that has several.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes the categorical column of `obs`, and its parameters under that name in `uns`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=1)
+    >>> hgw.tl.niches(adata, n_clusters=5)
+    >>> hgw.tl.cut_niches(adata, n_clusters=8)
+    >>> adata.obs["niche_8"].nunique()
+    8
+    """
+    with editing(data, table_key, copy=copy) as (adata, result):
+        tree = read_tree(adata, niche_key)
+        n_clusters = check_integer("n_clusters", n_clusters, 1, len(tree.linkage) + 1)
+        key = f"{niche_key}_{n_clusters}" if key_added is None else key_added
+        check_slot_name("key_added", key, reads=niche_key)
+        write_level(adata, key, by_size(cut(tree.linkage, n_clusters)[tree.leaves])[0], niche_key, n_clusters)
+    return result

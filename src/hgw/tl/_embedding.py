@@ -1,0 +1,91 @@
+"""The compact embedding of niches."""
+
+from hgw._data import keys
+from hgw._data.arguments import check_integer, check_slot_name
+from hgw._data.containers import Data, editing
+from hgw._data.embedding import as_signals, embedding_to_compute, write_embedding
+from hgw._data.features import open_features
+from hgw._execution.memory import require_memory
+from hgw._niches.embedding import fit_embedding
+from hgw._niches.signals import sample_bytes
+
+DEFAULT_COMPONENTS = 30
+
+
+def niche_embedding(
+    data: Data,
+    *,
+    n_comps: int = DEFAULT_COMPONENTS,
+    correct_sections: bool = True,
+    use_rep: str = keys.FEATURES,
+    key_added: str = keys.EMBEDDING,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Map the wavelet coefficients to a few components in which niches stand apart.
+
+    The components are the directions with most energy in the coarse bands against the finest, and each keeps as
+    much of each band as is not noise. The coefficients are streamed from the features and never held, so
+    :func:`hgw.tl.hyperedge_wavelets` need not be run, and the result is the same if it was.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niche_features`.
+    n_comps
+        The number of components, or as many as the features span if that is less.
+    correct_sections
+        Whether to remove the part of each section's offset that looks technical. The part that looks like a
+        different mix of the same tissue stays, and so do the counts of labels.
+    use_rep
+        The hyperedge features: any key of `obsm`.
+    key_added
+        The name of the slots below.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes:
+
+    - `obsm["X_niche"]`: cells x components, the strongest first, float32.
+    - `uns["X_niche"]`: the parameters, the `"projection"` with its scales and band weights, and the
+      `"section_shifts"` that were removed.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=1)
+    >>> hgw.pp.lift_hypergraph(adata)
+    >>> hgw.tl.niche_features(adata)
+    >>> hgw.tl.niche_embedding(adata, n_comps=10)
+    >>> adata.obsm["X_niche"].shape
+    (2000, 10)
+    """
+    n_comps = check_integer("n_comps", n_comps, 1)
+    check_slot_name("key_added", key_added, reads=use_rep)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        features = open_features(adata, use_rep, n_jobs)
+        n_features = len(features.columns)
+        require_memory(
+            sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * min(n_comps, n_features),
+            what=f"Embedding {n_features:,} features of {adata.n_obs:,} hyperedges",
+            way_out="Use fewer genes, gene pairs or labels.",
+        )
+        fitted = fit_embedding(
+            as_signals(features), n_comps, correct_sections=correct_sections, n_jobs=n_jobs
+        )
+        params = {"n_comps": n_comps, "correct_sections": bool(correct_sections), "use_rep": use_rep}
+        write_embedding(adata, key_added, *fitted, params)
+    return result
+
+
+def ensure_embedding(adata: Data, key: str, n_jobs: int | None) -> None:
+    """Compute the embedding `key` for a later step if it is missing, or older than its features."""
+    if (arguments := embedding_to_compute(adata, key)) is not None:
+        niche_embedding(adata, **arguments, key_added=key, n_jobs=n_jobs)

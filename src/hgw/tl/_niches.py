@@ -1,0 +1,151 @@
+"""From coordinates to niches in one call."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from hgw._data import keys
+from hgw._data.arguments import Seed, check_slot_name, resolve_seed
+from hgw._data.containers import Data, editing
+from hgw._data.feature_inputs import linear_kinds
+from hgw._data.space import LibraryKey
+from hgw.pp._lift import lift_hypergraph
+from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, Method, check_clustering, niche_clusters
+from hgw.tl._embedding import DEFAULT_COMPONENTS, niche_embedding
+from hgw.tl._features import niche_features
+
+
+def niches(
+    data: Data,
+    *,
+    library_key: LibraryKey = None,
+    labels: str | Sequence[str] | None = None,
+    n_clusters: int | None = None,
+    max_clusters: int = DEFAULT_MAX_CLUSTERS,
+    method: Method = "consensus",
+    k: int = 1,
+    graph: str | None = None,
+    spatial_key: str = keys.SPATIAL,
+    coordinate_system: str | None = None,
+    genes: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    use_rep: str | None = None,
+    normalize: bool | Literal["auto"] = "auto",
+    correct_sections: bool = True,
+    n_comps: int = DEFAULT_COMPONENTS,
+    key_added: str = keys.NICHE,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Find one set of niches across all sections.
+
+    This runs :func:`hgw.pp.lift_hypergraph`, :func:`hgw.tl.niche_features` (means and compositions, not stored),
+    :func:`hgw.tl.niche_embedding` and :func:`hgw.tl.niche_clusters`, and replaces what they stored before.
+    They describe the arguments in full, and have more.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table, that has coordinates and genes, cell types or both.
+    library_key
+        The column of `obs` that names each cell's section.
+    labels
+        Columns of `obs` with cell types, or keys of `obsm` with their proportions.
+    n_clusters
+        The number of niches; by default chosen by stability.
+    max_clusters
+        The largest number to try where `n_clusters` is not given.
+    method
+        How to cluster.
+    k
+        The hops of the lift. One hop gives the finest bands, among which the embedding finds its own reach.
+    graph
+        The spatial graph; by default squidpy's if one is stored, else Voronoi.
+    spatial_key
+        The coordinates in `obsm`.
+    coordinate_system
+        For a SpatialData, the system in which to take the centroids of the table's elements.
+    genes
+        The genes to use.
+    layer
+        A layer to use in place of `X`.
+    use_rep
+        A key of `obsm`, such as the output of Harmony or scVI, to use in place of genes.
+    normalize
+        Whether to scale and log the values; by default only if they are not yet.
+    correct_sections
+        Whether to remove technical shifts between sections.
+    n_comps
+        The number of components of the embedding.
+    key_added
+        The name that the slots below are made from.
+    rng
+        The seed. The result does not depend on `n_jobs`.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes `obs["niche"]`, `obs["niche_confidence"]`, `obs["niche_leaf"]` and
+    `obsm["X_niche"]`, with the hypergraph and the records of the steps. Together those are the model that
+    :func:`hgw.tl.transfer_niches` uses.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(6000)
+    >>> hgw.tl.niches(adata, library_key="section", labels="Subclass", n_clusters=6)
+    >>> adata.obs["niche"].nunique()
+    6
+    """
+    check_slot_name("key_added", key_added)
+    slots, seed = keys.NicheKeys(key_added), resolve_seed(rng)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        check_clustering(adata.n_obs, n_clusters, method, max_clusters)
+        kinds = linear_kinds(adata, labels=labels, layer=layer, use_rep=use_rep)
+        lift_hypergraph(
+            data if result is None else result,
+            k,
+            library_key=library_key,
+            graph=graph,
+            spatial_key=spatial_key,
+            coordinate_system=coordinate_system,
+            table_key=table_key,
+            n_jobs=n_jobs,
+        )
+        niche_features(
+            adata,
+            labels=labels,
+            features=kinds,
+            genes=genes,
+            layer=layer,
+            use_rep=use_rep,
+            normalize=normalize,
+            store=slots.features in adata.obsm,
+            key_added=slots.features,
+            n_jobs=n_jobs,
+        )
+        niche_embedding(
+            adata,
+            n_comps=n_comps,
+            correct_sections=correct_sections,
+            use_rep=slots.features,
+            key_added=slots.embedding,
+            n_jobs=n_jobs,
+        )
+        niche_clusters(
+            adata,
+            n_clusters=n_clusters,
+            method=method,
+            max_clusters=max_clusters,
+            use_rep=slots.embedding,
+            key_added=key_added,
+            rng=seed,
+            n_jobs=n_jobs,
+        )
+    return result

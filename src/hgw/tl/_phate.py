@@ -1,0 +1,65 @@
+"""The PHATE layout of niches."""
+
+from hgw._data import keys
+from hgw._data.arguments import Seed, check_integer, check_slot_name, resolve_seed
+from hgw._data.containers import Data, editing
+from hgw._data.embedding import read_components, write_layout
+from hgw._niches.layout import FEWEST_CELLS, phate_layout
+from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
+
+
+def niche_phate(
+    data: Data,
+    *,
+    n_fit: int = 5000,
+    use_rep: str = keys.EMBEDDING,
+    key_added: str = keys.PHATE,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Lay hyperedges out in the plane with PHATE.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niche_features`. The embedding is computed if it is missing
+        or older than the features.
+    n_fit
+        The number of cells, up to 50,000, that PHATE is fitted on. The others are placed among their nearest.
+    use_rep
+        The key of `obsm` to lay out. Anything but our embedding, such as `"X_wavelets"`, goes through PCA.
+    key_added
+        The name of the slots below.
+    rng
+        The seed. The result does not depend on `n_jobs`.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes `obsm["X_niche_phate"]`, cells x 2, and its parameters under that name in `uns`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=1)
+    >>> hgw.tl.niches(adata, n_clusters=5)
+    >>> hgw.tl.niche_phate(adata, n_fit=300)
+    >>> adata.obsm["X_niche_phate"].shape
+    (2000, 2)
+    """
+    n_fit, seed = check_integer("n_fit", n_fit, FEWEST_CELLS, 50_000), resolve_seed(rng)
+    check_slot_name("key_added", key_added, reads=use_rep)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        ensure_embedding(adata, use_rep, n_jobs)
+        layout = phate_layout(
+            read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs), n_fit, seed, n_jobs
+        )
+        write_layout(adata, key_added, layout, {"n_fit": n_fit, "use_rep": use_rep, "rng": seed})
+    return result
