@@ -1,0 +1,114 @@
+"""What plots read: where cells are, and the values that colour them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from hgw._data import keys
+from hgw._data.arguments import as_list, check_key
+from hgw._data.expression import open_expression
+from hgw._data.hypergraph import read_lift
+from hgw._data.labels import read_labels
+from hgw._data.lineage import is_outdated
+from hgw._data.niches import read_niches
+from hgw._data.palettes import palette_order
+from hgw._data.records import find_record
+from hgw._data.space import LibraryKey, read_graph, read_points, read_sections, stacked_columns
+from hgw._hypergraph.sections import split_cells
+
+
+@dataclass(frozen=True)
+class Places:
+    """The cells' coordinates, and the cells of each section by its name."""
+
+    points: NDArray[np.float64]
+    sections: dict[str, NDArray[np.intp]]
+
+    def choose(self, names: Any, argument: str) -> dict[str, NDArray[np.intp]]:
+        """Return the sections that the user named in `argument`, or all."""
+        if names is None:
+            return self.sections
+        wanted = [str(name) for name in as_list(names)]
+        for name in wanted or [names]:
+            check_key(argument, name, self.sections, "the sections")
+        return {name: self.sections[name] for name in wanted}
+
+
+def read_places(
+    adata: AnnData, lift: str, library_key: LibraryKey = None, spatial_key: str | None = None
+) -> Places:
+    """Return coordinates and sections; by default those of the `lift`, which need not be of these very cells."""
+    if adata.n_obs == 0:
+        raise ValueError("`data` has no cells.")
+    params = (find_record(adata, lift) or {}).get("params", {})
+    points = read_points(adata, spatial_key or params.get("spatial_key", keys.SPATIAL))
+    if library_key is None and params.get("library_key") in adata.obs.columns:
+        library_key = params["library_key"]
+    elif library_key is None and (not params or "library_key" in params):
+        library_key = next(iter(stacked_columns(adata, points)), None)
+    sections = read_sections(adata, library_key)
+    if library_key:
+        sections = in_palette_order(adata, library_key, sections)
+    return Places(
+        points, dict(zip(sections.categories, split_cells(np.asarray(sections.codes)), strict=True))
+    )
+
+
+def in_palette_order(adata: AnnData, key: str, labels: pd.Categorical) -> pd.Categorical:
+    """Put the `labels` of `obs[key]` in the order of scanpy's legends, where "2" comes before "10"."""
+    place = {name: index for index, name in enumerate(palette_order(adata, key))}
+    return labels.reorder_categories(sorted(labels.categories, key=lambda name: place.get(name, len(place))))
+
+
+def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical | NDArray[np.floating]:
+    """Return a column of `obs`, as categories unless it holds numbers, or else a gene's values as stored."""
+    if isinstance(color, str) and color in adata.obs.columns:
+        dtype = adata.obs[color].dtype
+        if pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_bool_dtype(dtype):
+            return pd.Series(adata.obs[color]).to_numpy(np.float64, na_value=np.nan)
+        return in_palette_order(adata, color, read_labels(adata, color, "color", allow_missing=True))
+    genes = open_expression(adata, layer=layer)
+    names = [] if genes is None else list(genes.names)
+    if color == keys.NICHE and color not in names:
+        read_niches(adata, color)  # says what to run
+    check_key("color", color, [*adata.obs.columns, *names], "`obs` or the genes")
+    return read_gene(adata, color, layer)
+
+
+def read_gene(adata: AnnData, name: str, layer: str | None) -> NDArray[np.floating]:
+    """Return one gene's values."""
+    genes: Any = open_expression(adata, layer=layer)
+    gene = genes.take(genes.locate(name, "color"))
+    return np.concatenate([gene.read_dense(rows)[:, 0] for rows in gene.blocks()], dtype=np.float64)
+
+
+def layout_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
+    """Return the arguments with which the layout `key` must first be made, if it is missing or outdated."""
+    record = find_record(adata, key)
+    if (
+        record is not None
+        and "n_fit" in record["params"]
+        and (key not in adata.obsm or is_outdated(adata, key))
+    ):
+        return dict(record["params"])
+    return {} if key == keys.PHATE and key not in adata.obsm else None
+
+
+def read_layout(adata: AnnData, key: str) -> NDArray[np.float64]:
+    """Return the first two columns of `obsm[key]`."""
+    check_key("key", key, adata.obsm, "`obsm`")
+    layout = np.asarray(adata.obsm[key])
+    if layout.ndim != 2 or layout.shape[1] < 2 or not np.isfinite(layout[:, :2]).all():
+        raise ValueError(f"`key`: `obsm[{key!r}]` must have two columns of finite coordinates.")
+    return layout[:, :2].astype(np.float64)
+
+
+def read_lifted(adata: AnnData, key: str) -> tuple[Any, Any, Any]:
+    """Return the incidence matrix of a lift, the edges that it kept and those that it pruned."""
+    read_lift(adata, key)
+    slots = keys.HypergraphKeys(key)
+    return read_graph(adata, slots.incidence), read_graph(adata, slots.graph), read_graph(adata, slots.pruned)

@@ -1,0 +1,31 @@
+"""The colours of categories, where scanpy keeps them: one for each category of a column, used or not."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from anndata import AnnData
+from natsort import natsorted
+
+from hgw._data import keys
+
+
+def palette_order(adata: AnnData, key: str) -> list[str]:
+    """Return, as text, the categories that the colours of `obs[key]` belong to."""
+    column = adata.obs[key]
+    if pd.api.types.is_bool_dtype(column.dtype) and not isinstance(column.dtype, pd.CategoricalDtype):
+        return ["False", "True"]
+    categories = pd.Categorical(column).categories
+    # Text becomes categories in natural order when scanpy plots it and when anndata saves it.
+    in_order = categories if isinstance(column.dtype, pd.CategoricalDtype) else natsorted(categories)
+    return [str(name) for name in in_order]
+
+
+def read_palette(adata: AnnData, key: str) -> list[str]:
+    """Return the colours that are stored for `obs[key]`, if any."""
+    return list(adata.uns.get(keys.NicheKeys(key).colors, ()))
+
+
+def write_palette(adata: AnnData, key: str, colors: Sequence[str]) -> None:
+    """Store the colours of `obs[key]`, unless that would copy a view whole or put a slash in a key."""
+    if colors and not adata.is_view and "/" not in str(key):
+        adata.uns[keys.NicheKeys(key).colors] = list(colors)

@@ -1,0 +1,84 @@
+"""The cell types of each niche."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from hgw._data import keys
+from hgw._data.arguments import check_integer
+from hgw._data.cell_types import count_cell_types, read_cell_types, read_ordered_niches
+from hgw._data.containers import Data, get_table
+from hgw.pl._colors import MISSING, colors_of, default_palette
+from hgw.pl._figure import add_legend, dot, name_rows, open_panels, style
+from hgw.pl._text import literal
+
+
+def niche_composition(
+    data: Data,
+    *,
+    labels: str | None = None,
+    max_types: int = 30,
+    niche_key: str = keys.NICHE,
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a bar for each niche, divided among the types of its labelled cells.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches.
+    labels
+        A column of `obs` with cell types, or a key of `obsm` with their proportions. By default those that the
+        features used (of several levels, the finest with at most 40 types), or else a column like `cell_type`.
+    max_types
+        How many types get a colour: those with the largest share of any niche. The rest are one hatched part.
+    niche_key
+        The column of `obs` with the niches.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    The Axes. Like scanpy, it keeps colours in `uns`. :func:`hgw.get.niche_enrichment` has the numbers.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000)
+    >>> ax = hgw.pl.niche_composition(adata, labels="Class", niche_key="domain")
+    >>> len(ax.get_legend().get_texts())
+    3
+    """
+    adata, max_types = get_table(data, table_key), check_integer("max_types", max_types, 1)
+    niches, level = read_ordered_niches(adata, niche_key), read_cell_types(adata, labels, niche_key)
+    counts = count_cell_types(niches, level)
+    shares = counts.div(counts.sum(axis=1), axis=0).fillna(0).to_numpy()
+    kept = np.sort(np.argsort(-shares.max(axis=0), kind="stable")[:max_types])
+    names, n_rest = list(level.names[kept]), len(level.names) - len(kept)
+    in_obs = level.key in adata.obs
+    palette = colors_of(adata, level.key, level.names) if in_obs else default_palette(len(level.names))
+    parts, colors = list(shares.T[kept]), [palette[index] for index in kept]
+
+    panels = open_panels(ax, (3.6, max(0.8, 0.24 * len(shares))))
+    (ax,) = panels.axes
+    rows, left = np.arange(len(shares)), np.zeros(len(shares))
+    handles: list[Artist] = [dot(color, "s", 7) for color in colors]
+    for part, color in zip(parts, colors, strict=True):
+        ax.barh(rows, part, 0.8, left, color=color, linewidth=0)
+        left = left + part
+    if n_rest:
+        rest = np.delete(shares, kept, axis=1).sum(axis=1)
+        # Palettes have greys of their own, so a colour would not set the rest apart.
+        bars = ax.barh(rows, rest, 0.8, left, color=MISSING, hatch="////", edgecolor="white", linewidth=0)
+        handles, names = [*handles, bars[0]], [*names, f"{n_rest:,} more"]
+    style(ax, x="Share of the niche's cells", y=literal(niche_key))
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.spines["left"].set_visible(False)
+    name_rows(ax, niches.categories, colors_of(adata, niche_key, niches.categories))
+    add_legend(panels, handles, names, level.key)
+    return panels.finish_one()

@@ -1,0 +1,105 @@
+"""Niches, or anything else, on the tissue."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+
+from hgw._data import keys
+from hgw._data.containers import Data, get_table
+from hgw._data.drawing import read_places
+from hgw._data.hypergraph import lift_behind
+from hgw._data.space import LibraryKey
+from hgw.pl._figure import Target
+from hgw.pl._scatter import MOST_DISCS, draw_cells, read_paint
+from hgw.pl._text import literal
+from hgw.pl._tissue import open_tissue, project
+
+_MOST_PANELS = 400
+
+
+def niche_map(
+    data: Data,
+    *,
+    color: str = keys.NICHE,
+    sections: str | Sequence[str] | None = None,
+    groups: str | Sequence[str] | None = None,
+    library_key: LibraryKey = None,
+    spatial_key: str | None = None,
+    plane: Literal["xy", "xz", "yz"] = "xy",
+    layer: str | None = None,
+    cmap: str | Colormap = "viridis",
+    vmin: float | None = None,
+    vmax: float | None = None,
+    size: float = 1,
+    unit: str = "units",
+    n_columns: int | None = None,
+    table_key: str | None = None,
+    ax: Target = None,
+) -> Axes | list[Axes]:
+    """Draw the cells where they lie, a panel for each section, all at one scale and with y downwards.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table.
+    color
+        A column of `obs`, such as the niches, or a gene.
+    sections
+        The sections to show, up to 400; by default all.
+    groups
+        The categories of `color` to show; the others are grey.
+    library_key
+        The column of `obs` that names each cell's section; by default the lift's. `False` gives one panel.
+    spatial_key
+        The coordinates in `obsm`; by default the lift's.
+    plane
+        The side from which 3-D tissue is seen. Cells higher along the third axis lie on top.
+    layer
+        A layer to take a gene from in place of `X`.
+    cmap, vmin, vmax
+        The colours of continuous values, by default from the 1st to the 99th percentile of all cells.
+    size
+        The width of a cell's disc, as a multiple of the spacing between cells.
+    unit
+        The unit of the coordinates, such as `"µm"`, for the scale bar.
+    n_columns
+        Panels in a row.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        An Axes for each section, or one to divide among them.
+
+    Returns
+    -------
+    The Axes, or a list where there are several. Like scanpy, it keeps colours in `uns[f"{color}_colors"]`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=2)
+    >>> len(hgw.pl.niche_map(adata, color="domain", unit="µm"))
+    2
+    """
+    adata = get_table(data, table_key)
+    check_size(size)
+    places = read_places(adata, lift_behind(adata, color), library_key, spatial_key)
+    points, chosen = project(places.points, plane), places.choose(sections, "sections")
+    if len(chosen) > _MOST_PANELS:
+        raise ValueError(f"There are {len(chosen):,} sections. Choose up to {_MOST_PANELS} with `sections`.")
+    paint = read_paint(adata, color, layer=layer, groups=groups, cmap=cmap, vmin=vmin, vmax=vmax)
+    parts, shown = [points[rows] for rows in chosen.values()], np.concatenate(list(chosen.values()))
+    panels, diameter = open_tissue(ax, parts, list(map(literal, chosen)), n_columns=n_columns, unit=unit)
+    for panel, part, rows in zip(panels.axes, parts, chosen.values(), strict=True):
+        draw_cells(panel, part, rows, paint, size * diameter, as_image=len(shown) > MOST_DISCS)
+    paint.add_key(panels, shown)
+    return panels.finish()
+
+
+def check_size(size: float) -> None:
+    """Raise a `ValueError` unless `size` can scale the cells' discs."""
+    if not (isinstance(size, numbers.Real) and 0 < size <= 100):
+        raise ValueError(f"`size` must be a number above 0 and up to 100, not {size!r}.")

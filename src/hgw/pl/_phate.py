@@ -1,0 +1,92 @@
+"""Hyperedges in the PHATE plane."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+
+from hgw._data import keys
+from hgw._data.containers import Data, get_table
+from hgw._data.drawing import layout_to_compute, read_layout
+from hgw.pl._figure import open_panels, style
+from hgw.pl._map import check_size
+from hgw.pl._scatter import MOST_DISCS, Categories, Paint, draw_cells, frame, read_paint
+from hgw.pl._text import literal
+from hgw.tl._phate import niche_phate as compute_layout
+
+
+def niche_phate(
+    data: Data,
+    *,
+    color: str | None = None,
+    groups: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    cmap: str | Colormap = "viridis",
+    vmin: float | None = None,
+    vmax: float | None = None,
+    size: float = 1,
+    key: str = keys.PHATE,
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each cell's hyperedge in the PHATE plane.
+
+    The layout is computed first if it is missing, or older than what it was made from.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niches` or :func:`hgw.tl.niche_features`.
+    color
+        A column of `obs` or a gene; by default `"niche"`, if there is one.
+    groups
+        The categories of `color` to show; the others are grey.
+    layer
+        A layer to take a gene from in place of `X`.
+    cmap, vmin, vmax
+        The colours of continuous values, by default from the 1st to the 99th percentile.
+    size
+        The width of the dots, as a multiple of the default.
+    key
+        The `key_added` of :func:`hgw.tl.niche_phate`.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    The Axes. It may write what :func:`hgw.tl.niche_phate` does, and colours in `uns[f"{color}_colors"]`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(400, n_sections=1)
+    >>> hgw.tl.niches(adata, n_clusters=4)
+    >>> hgw.pl.niche_phate(adata).get_xlabel()
+    'PHATE 1'
+    """
+    adata = get_table(data, table_key)
+    check_size(size)
+    if color is None and keys.NICHE not in adata.obs:
+        paint: Paint = Categories("", np.full(adata.n_obs, -1), [], [])
+    else:
+        color = keys.NICHE if color is None else color
+        paint = read_paint(adata, color, layer=layer, groups=groups, cmap=cmap, vmin=vmin, vmax=vmax)
+    if (arguments := layout_to_compute(adata, key)) is not None:
+        compute_layout(adata, **arguments, key_added=key)
+    layout, rows = read_layout(adata, key), np.arange(adata.n_obs)
+    span = np.ptp(layout, axis=0)
+    span = 1.06 * np.maximum(span, span.max() / 2 or 1)
+    panels = open_panels(ax, tuple(3.8 * span / span.max()))
+    (ax,) = panels.axes
+    frame(ax, layout, span)
+    name = "PHATE" if "phate" in key.lower() else literal(key)
+    style(ax, x=f"{name} 1", y=f"{name} 2")
+    ax.set(xticks=[], yticks=[])
+    ax.set_axis_on()
+    diameter = size * span.max() * np.clip(0.9 / np.sqrt(len(rows)), 0.003, 0.02)
+    draw_cells(ax, layout, rows, paint, diameter, as_image=len(rows) > MOST_DISCS)
+    paint.add_key(panels, rows)
+    return panels.finish_one()

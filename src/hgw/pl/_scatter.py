@@ -1,0 +1,198 @@
+"""Cells as discs, or as an image where there are too many to draw one by one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
+from matplotlib.colors import Colormap, Normalize, to_rgba_array
+from matplotlib.path import Path
+from matplotlib.transforms import AffineDeltaTransform
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
+
+from hgw._data.arguments import as_list, check_key
+from hgw._data.drawing import read_values
+from hgw.pl._colors import MISSING, colors_of
+from hgw.pl._figure import Extend, Panels, add_colorbar, add_legend, dot
+from hgw.pl._text import literal
+
+Points = NDArray[np.floating]
+
+MOST_DISCS = 150_000
+"""In one figure. Matplotlib takes about a second for as many."""
+
+_PIXELS_AN_INCH = 300
+_MOST_PIXELS_A_SIDE = 2400
+_THINNEST_INCHES = 0.008
+_FEWEST_TO_RASTERISE = 2000
+_CLIPPED_PERCENT = 1
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Each cell's category, or -1, and the categories' names and colours."""
+
+    title: str
+    values: NDArray[np.integer]
+    names: list[str]
+    colors: list[str]
+
+    def rgba(self, rows: NDArray[np.intp]) -> NDArray[np.floating]:
+        """Return the colours of these cells."""
+        return to_rgba_array([*self.colors, MISSING]).astype(np.float32)[self.values[rows]]
+
+    def missing(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Say which of these cells are grey."""
+        return self.values[rows] < 0
+
+    def add_key(self, panels: Panels, rows: NDArray[np.intp]) -> None:
+        """Add the legend of the categories among these cells."""
+        shown = np.flatnonzero(np.bincount(self.values[rows].astype(np.intp) + 1)[1:])
+        if len(shown):
+            add_legend(
+                panels, [dot(self.colors[i]) for i in shown], [self.names[i] for i in shown], self.title
+            )
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """Each cell's value, or NaN, and the scale of colours."""
+
+    title: str
+    values: NDArray[np.floating]
+    scale: ScalarMappable
+    extend: Extend
+
+    def rgba(self, rows: NDArray[np.intp]) -> NDArray[np.floating]:
+        """Return the colours of these cells."""
+        return self.scale.to_rgba(self.values[rows])
+
+    def missing(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        """Say which of these cells are grey."""
+        return np.isnan(self.values[rows])
+
+    def add_key(self, panels: Panels, rows: NDArray[np.intp]) -> None:
+        """Add the colour bar."""
+        add_colorbar(panels.corner, self.scale, literal(self.title), extend=self.extend)
+
+
+Paint = Categories | Gradient
+
+
+def read_paint(
+    adata: AnnData,
+    color: str,
+    *,
+    layer: str | None = None,
+    groups: Any = None,
+    cmap: str | Colormap = "viridis",
+    vmin: float | None = None,
+    vmax: float | None = None,
+) -> Paint:
+    """Return the colours of all cells by a column of `obs` or a gene; categories outside `groups` are grey."""
+    values = read_values(adata, color, layer)
+    if not isinstance(values, pd.Categorical):
+        if groups is not None:
+            raise ValueError(f"`groups` chooses among categories, and {color!r} is continuous.")
+        return gradient(color, values, cmap, vmin, vmax)
+    names, codes = list(values.categories), np.asarray(values.codes)
+    if groups is not None:
+        wanted = [str(group) for group in as_list(groups)]
+        for group in wanted:
+            check_key("groups", group, names, f"`obs[{color!r}]`")
+        codes = np.where(values.isin(wanted), codes, -1)
+    return Categories(color, codes, names, colors_of(adata, color, names))
+
+
+def gradient(
+    title: str,
+    values: NDArray[np.floating],
+    cmap: str | Colormap,
+    vmin: float | None = None,
+    vmax: float | None = None,
+) -> Gradient:
+    """Return colours from the 1st to the 99th percentile by default, so that outliers do not flatten them."""
+    if isinstance(cmap, str):
+        check_key("cmap", cmap, colormaps, "matplotlib's colour maps")
+    finite = values[np.isfinite(values)]
+    percents = [0, _CLIPPED_PERCENT, 100 - _CLIPPED_PERCENT, 100]
+    least, low, high, most = np.percentile(finite, percents) if len(finite) else (0, 0, 1, 1)
+    low, high = (low, high) if low < high else (least, most)
+    if vmin is not None and vmax is not None and not vmin < vmax:
+        raise ValueError(f"`vmin` must be below `vmax`, and they are {vmin!r} and {vmax!r}.")
+    low = vmin if vmin is not None else low if vmax is None or low < vmax else min(least, vmax - 1)
+    high = vmax if vmax is not None else high if high > low else max(most, low + 1)
+    extends: list[Extend] = ["neither", "min", "max", "both"]
+    scale = ScalarMappable(Normalize(low, high), colormaps.get_cmap(cmap).with_extremes(bad=MISSING))
+    return Gradient(title, values, scale, extends[int(least < low) + 2 * int(most > high)])
+
+
+def frame(ax: Axes, points: Points, span: Points) -> None:
+    """Show a window of this width and height around the middle of `points`, true to scale and bare."""
+    middle = (points[:, :2].min(axis=0) + points[:, :2].max(axis=0)) / 2
+    ax.set_xlim(middle[0] - span[0] / 2, middle[0] + span[0] / 2)
+    ax.set_ylim(middle[1] - span[1] / 2, middle[1] + span[1] / 2)
+    ax.set_aspect("equal")
+    ax.set_axis_off()
+
+
+def draw_cells(
+    ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, *, as_image: bool
+) -> None:
+    """Draw the cells `rows`, which lie at `points`, in a framed Axes, as discs of a `diameter` in data units.
+
+    The order is random, so that no category hides another, but grey cells lie lowest and a third coordinate
+    is the height.
+    """
+    order = np.random.default_rng(0).permutation(len(rows))
+    if points.shape[1] == 3:
+        order = order[np.argsort(points[order, 2], kind="stable")]
+    order = order[np.argsort(~paint.missing(rows)[order], kind="stable")]
+    points, rows = points[order, :2], rows[order]
+    spans = np.abs(ax.viewLim.size)
+    an_inch = float((spans / ax.bbox.size).max() * ax.figure.dpi)
+    diameter = max(diameter, _THINNEST_INCHES * an_inch)
+    if as_image:
+        pixel = max(an_inch / _PIXELS_AN_INCH, spans.max() / _MOST_PIXELS_A_SIDE, diameter / 6)
+        _draw_image(ax, points, rows, paint, diameter, pixel)
+    else:
+        draw_discs(ax, points, paint.rgba(rows), diameter)
+
+
+def draw_discs(ax: Axes, points: Points, colors: Any, diameter: float, zorder: float = 1) -> PathCollection:
+    """Draw discs whose `diameter` is in data units, so that they keep covering the tissue at any zoom."""
+    discs = PathCollection(
+        [Path.circle(radius=diameter / 2)],
+        offsets=points,
+        offset_transform=ax.transData,
+        transform=AffineDeltaTransform(ax.transData),
+        facecolors=colors,
+        edgecolors="none",
+        linewidths=0,
+        zorder=zorder,
+        rasterized=len(points) >= _FEWEST_TO_RASTERISE,
+    )
+    ax.add_collection(discs, autolim=False)
+    return discs
+
+
+def _draw_image(
+    ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, pixel: float
+) -> None:
+    """Give each pixel the colour of the last cell in it, or else of the nearest whose disc reaches it."""
+    corner = points.min(axis=0) - diameter
+    width, height = ((points.max(axis=0) + diameter - corner) // pixel).astype(int) + 1
+    x, y = ((points - corner) / pixel).astype(np.intp).T
+    on_top = np.full((height, width), -1)
+    np.maximum.at(on_top, (y, x), np.arange(len(rows)))
+    distances, nearest = distance_transform_edt(on_top < 0, return_indices=True)
+    image = np.rint(255 * paint.rgba(rows)).astype(np.uint8)[on_top[tuple(nearest)]]
+    image[distances > diameter / 2 / pixel, 3] = 0
+    extent = (corner[0], corner[0] + width * pixel, corner[1], corner[1] + height * pixel)
+    ax.imshow(image, origin="lower", extent=extent, zorder=1)

@@ -1,0 +1,91 @@
+"""Panels that show tissue: true to scale, with y downwards as in images, and with a scale bar."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+from scipy.spatial import KDTree
+
+from hgw._data.arguments import check_choice
+from hgw.pl._figure import FONT, Panels, Target, open_panels
+from hgw.pl._scatter import Points, frame
+from hgw.pl._text import literal
+
+_PLANES = {"xy": [0, 1, 2], "xz": [0, 2, 1], "yz": [1, 2, 0]}
+_SPACING_SAMPLE, _SPACING_NEIGHBOURS = 1500, 10
+_FEWEST_CELLS_ACROSS = 15
+_PANELS_IN_A_ROW = 5
+
+
+def project(points: Points, plane: str) -> Points:
+    """Return coordinates with those of `plane` first."""
+    check_choice("plane", plane, list(_PLANES)[: 1 if points.shape[1] == 2 else 3])
+    return points if plane == "xy" else points[:, _PLANES[plane]]
+
+
+def cell_spacing(points: Points) -> float:
+    """Return the side of the square that a typical cell has to itself, seen from above."""
+    sample = points[np.random.default_rng(0).permutation(len(points))[:_SPACING_SAMPLE], :2]
+    distinct = np.unique(sample, axis=0)
+    k = min(_SPACING_NEIGHBOURS, len(distinct) - 1)
+    if k == 0:
+        return 0.0
+    radius = np.median(KDTree(distinct).query(distinct, [k + 1])[0])
+    spacing = radius * math.sqrt(math.pi / k * len(sample) / len(points))
+    return float(min(spacing, np.ptp(sample, axis=0).max() / _FEWEST_CELLS_ACROSS))
+
+
+def open_tissue(
+    ax: Target,
+    sections: Sequence[Points],
+    titles: Sequence[str],
+    *,
+    n_columns: int | None = None,
+    unit: str,
+    gap: float = 0.1,
+) -> tuple[Panels, float]:
+    """Frame a panel for each section, all at one scale. Return them and the width of a disc that suits."""
+    span = np.max([np.ptp(points[:, :2], axis=0) for points in sections], axis=0)
+    span = np.maximum(span, span.max() / 4 or 1)
+    spacings = [spacing for points in sections if (spacing := cell_spacing(points))]
+    diameter = float(np.median(spacings)) if spacings else span.max() / _FEWEST_CELLS_ACROSS
+    span = span + 2 * diameter
+    n, shape = len(sections), span / math.sqrt(span.prod())
+    if n_columns is None:
+        in_a_row = n * shape[0] <= _PANELS_IN_A_ROW + 0.5
+        n_columns = n if in_a_row else math.ceil(n / max(1, round(math.sqrt(n / 1.5) * shape[0])))
+    width, height = shape * max(1.1, 4 / n**0.4)
+    panels = open_panels(ax, (width, height), n, n_columns=n_columns, gaps=(gap, 0.25))
+    for panel, points, title in zip(panels.axes, sections, titles, strict=True):
+        frame(panel, points, span)
+        panel.invert_yaxis()
+        _add_title(panel, title)
+    _add_scale_bar(min(panels.axes, key=lambda one: (round(one.bbox.y0), one.bbox.x0)), span[0], unit)
+    return panels, diameter
+
+
+def _add_title(ax: Axes, title: str) -> None:
+    """Set a title, small enough not to run into the next panel's."""
+    fitting = 72 * ax.bbox.width / ax.figure.dpi / (0.62 * max(1, len(title)))
+    ax.set_title(title, fontsize=float(np.clip(fitting, 4, FONT + 1)), y=1, pad=3)
+
+
+def _add_scale_bar(ax: Axes, width: float, unit: str) -> None:
+    power = 10.0 ** math.floor(math.log10(width / 4))
+    length = max(step * power for step in (1, 2, 5) if step * power <= width / 4 * (1 + 1e-9))
+    bar = AnchoredSizeBar(
+        ax.transData,
+        length,
+        f"{length:,g} {literal(unit)}".strip(),
+        "upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=ax.transAxes,
+        frameon=False,
+        borderpad=0.2,
+        fontproperties=FontProperties(size=FONT - 1),
+    )
+    bar.set_clip_on(False)
+    ax.add_artist(bar)

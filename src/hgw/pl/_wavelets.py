@@ -1,0 +1,108 @@
+"""One feature across the wavelet bands."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from hgw._data import keys
+from hgw._data.containers import Data, get_table
+from hgw._data.drawing import read_places
+from hgw._data.feature_bands import read_feature_bands, wavelet_source
+from hgw._data.hypergraph import lift_behind
+from hgw.pl._figure import Target, add_colorbar
+from hgw.pl._scatter import MOST_DISCS, Gradient, draw_cells, gradient
+from hgw.pl._text import literal
+from hgw.pl._tissue import open_tissue, project
+
+
+def wavelets(
+    data: Data,
+    *,
+    feature: str | None = None,
+    section: str | None = None,
+    scales: Sequence[int] | None = None,
+    plane: Literal["xy", "xz", "yz"] = "xy",
+    unit: str = "units",
+    n_columns: int | None = 3,
+    key: str = keys.WAVELETS,
+    table_key: str | None = None,
+    ax: Target = None,
+) -> list[Axes]:
+    """Draw one hyperedge feature on a section, and the bands that add up to it, from the finest to the coarsest.
+
+    Stored coefficients are used if they are up to date. Otherwise those of this feature are computed, and not kept.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niche_features` or :func:`hgw.tl.niches`.
+    feature
+        A gene (its mean), a cell type, or a column name of :func:`hgw.get.niche_features`; by default the first.
+    section
+        The section; by default the first.
+    scales
+        The numbers of diffusion steps; by default those stored, or else 0, 1, 2, 4 and 8.
+    plane
+        The side from which 3-D tissue is seen.
+    unit
+        The unit of the coordinates, such as `"µm"`, for the scale bar.
+    n_columns
+        Panels in a row.
+    key
+        The `key_added` of :func:`hgw.tl.hyperedge_wavelets`.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        An Axes for each panel, or one to divide among them.
+
+    Returns
+    -------
+    The Axes of the feature, and one for each band. Each has its own range of colours.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(1000, n_sections=1, n_genes=10)
+    >>> hgw.pp.lift_hypergraph(adata)
+    >>> hgw.tl.niche_features(adata)
+    >>> len(hgw.pl.wavelets(adata, feature=adata.var_names[3], scales=(0, 1, 4)))
+    4
+    """
+    adata = get_table(data, table_key)
+    places = read_places(adata, lift_behind(adata, wavelet_source(adata, key)))
+    name, rows = next(iter(places.choose(None if section is None else [section], "section").items()))
+    points = project(places.points[rows], plane)
+    bands = read_feature_bands(adata, key, feature, scales, rows)
+    steps = list(pairwise(bands.scales))
+    titles = [
+        literal(bands.name) + (f", {literal(name)}" if name else ""),
+        *(f"Ψ{_below(band)}: steps {finer} to {coarser}" for band, (finer, coarser) in enumerate(steps)),
+        f"Φ{_below(len(steps))}: step {bands.scales[-1]} on",
+    ]
+    paints = [
+        gradient("", bands.values.sum(axis=1), "viridis"),
+        *map(_around_zero, bands.values.T[:-1]),
+        gradient("", bands.values[:, -1], "viridis"),
+    ]
+    panels, diameter = open_tissue(
+        ax, [points] * len(titles), titles, n_columns=n_columns, unit=unit, gap=0.7
+    )
+    as_image = len(rows) * len(titles) > MOST_DISCS
+    for panel, paint in zip(panels.axes, paints, strict=True):
+        draw_cells(panel, points, np.arange(len(rows)), paint, diameter, as_image=as_image)
+        add_colorbar(panel, paint.scale, extend=paint.extend)
+    panels.finish()
+    return panels.axes
+
+
+def _around_zero(values: NDArray[np.floating]) -> Gradient:
+    reach = float(np.percentile(np.abs(values), 99) or np.abs(values).max() or 1)
+    return gradient("", values, "RdBu_r", -reach, reach)
+
+
+def _below(number: int) -> str:
+    return str(number).translate(str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉"))
