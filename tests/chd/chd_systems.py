@@ -1,4 +1,4 @@
-"""Simulated systems with known answers, shared by the tests and the benchmarks."""
+"""Systems with known answers, simulated and public, for the tests and the benchmarks."""
 
 import numpy as np
 import pandas as pd
@@ -54,7 +54,9 @@ def chemistry(seed=0):
     starts = np.random.default_rng(seed).uniform(size=(50, 4))
     times = np.linspace(0, 5, 50)
     states = np.hstack([solve_ivp(rates, (0, 5), start, t_eval=times).y for start in starts])
-    return as_adata(dict(zip(["A", "B", "C", "D", "dA", "dB", "dC", "dD"], [*states, *rates(0, states)], strict=True)))
+    return as_adata(
+        dict(zip(["A", "B", "C", "D", "dA", "dB", "dC", "dD"], [*states, *rates(0, states)], strict=True))
+    )
 
 
 def chain(seed=0, n=1000, length=20, link=0.7):
@@ -85,3 +87,48 @@ def counts(seed, depths, shares, dispersion=0.0):
     if dispersion:
         means *= rng.gamma(1 / dispersion, dispersion, means.shape)
     return as_adata(rng.poisson(means))
+
+
+def coexpressed(seed=0, n=2000):
+    """Counts of 12 genes at uneven depths, of which '0' and '1' share a programme."""
+    rng = np.random.default_rng(seed)
+    means = np.outer(rng.lognormal(1, 0.4, n), np.ones(12))
+    means[:, :2] *= rng.lognormal(0, 0.6, (n, 1))
+    return as_adata(rng.poisson(means), batch=rng.choice(["first", "L2/3"], n))
+
+
+def two_conditions(n=1000):
+    """a-b holds in one condition, c-d in both, and e-f changes its sign."""
+    a, b, c, d, e, f = np.random.default_rng(0).standard_normal((6, n))
+    ill = np.arange(n) % 2 == 0
+    condition = np.where(ill, "$ill$", "L2/3 IT").astype(object)
+    condition[:4], condition[4] = "tiny", None
+    columns = {"a": a, "b": b + ill * a, "c": c, "d": c + d, "e": e, "f": f + np.where(ill, e, -e)}
+    return as_adata(columns, condition=pd.Categorical(condition))
+
+
+def sachs(data):
+    return as_adata(pd.read_csv(data / "chd/SachsData.csv").rename(columns=lambda name: name.strip("$")))
+
+
+def dream4(data):
+    for number in range(1, 6):
+        stem = data / f"chd/dream4/multifactorial_100_{number}"
+        yield as_adata(pd.read_csv(f"{stem}_expression.csv")), pd.read_csv(f"{stem}_edges.csv")
+
+
+def beeline(data):
+    for folder in sorted((data / "chd/beeline").iterdir()):
+        edges = pd.read_csv(folder / "refNetwork.csv").rename(columns={"Gene1": "source", "Gene2": "target"})
+        yield as_adata(pd.read_csv(folder / "ExpressionData.csv", index_col=0).T), edges
+
+
+def average_precision(adata, edges, scores=None):
+    """Over unordered pairs, each scored by the sum of both directions."""
+    from sklearn.metrics import average_precision_score
+
+    scores = adata.varp["chd_scores"].toarray() if scores is None else scores
+    true = np.zeros(scores.shape, dtype=bool)
+    true[adata.var_names.get_indexer(edges["source"]), adata.var_names.get_indexer(edges["target"])] = True
+    upper = np.triu_indices(len(true), 1)
+    return average_precision_score((true | true.T)[upper], (scores + scores.T)[upper])

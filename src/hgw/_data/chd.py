@@ -74,7 +74,9 @@ def write_result(
             "kernel": kernel,
             "depth_genes": panel.read.names if panel.are_counts else None,
             "categories": _long(categories, "covariate", "category"),
-            "groups": {str(n): pack_predictor(found.predictor) for n, found in enumerate(discoveries.values())},
+            "groups": {
+                str(n): pack_predictor(found.predictor) for n, found in enumerate(discoveries.values())
+            },
         },
     )
 
@@ -173,15 +175,15 @@ def read_result(adata: AnnData, key: str) -> Result:
     return Result(record)
 
 
-def strongest_first(edges: pd.DataFrame) -> pd.DataFrame:
-    """Sort edges by effect, or by activation where the choosers measured no effect."""
-    strength = edges["effect"].fillna(edges["activation"])
-    return edges.loc[strength.sort_values(ascending=False, kind="stable").index]
+def edge_strengths(edges: pd.DataFrame) -> pd.Series:
+    """Return each edge's effect, or its activation where the choosers measured no effect."""
+    return edges["effect"].fillna(edges["activation"])
 
 
 def discovered_pairs(adata: AnnData, key: str = KEY) -> list[tuple[str, str]]:
     """Return the distinct unordered gene pairs of the stored hypergraph, strongest first."""
-    edges = strongest_first(read_result(adata, key).table("edges"))
+    edges = read_result(adata, key).table("edges")
+    edges = edges.loc[edge_strengths(edges).sort_values(ascending=False, kind="stable").index]
     pairs: dict[frozenset[str], tuple[str, str]] = {}
     for pair in zip(edges["source"], edges["target"], strict=True):
         pairs.setdefault(frozenset(pair), pair)

@@ -72,14 +72,22 @@ def choose_panel(
     elif len(chosen) > ALL_GENES_UP_TO:
         if pairs is None:
             whole = expression.survey(n_jobs)
-            scaled = expression.logged(whole.totals, median_total(whole.totals)) if whole.are_unlogged else expression
-            chosen = np.flatnonzero(np.isin(expression.columns, scaled.most_variable(N_VARIABLE_GENES, n_jobs).columns))
+            scaled = (
+                expression.logged(whole.totals, median_total(whole.totals))
+                if whole.are_unlogged
+                else expression
+            )
+            chosen = np.flatnonzero(
+                np.isin(expression.columns, scaled.most_variable(N_VARIABLE_GENES, n_jobs).columns)
+            )
         else:
             chosen = paired
         chosen = np.union1d(chosen, np.flatnonzero(np.isin(expression.names, [str(name) for name in named])))
     if not 2 <= len(chosen) <= MOST_GENES:
         raise ValueError(f"`genes` must hold from 2 to {MOST_GENES:,} genes, not {len(chosen):,}.")
-    require_memory(160 * len(chosen) ** 2, what=f"CHD of {len(chosen):,} genes", way_out="Choose fewer `genes`.")
+    require_memory(
+        160 * len(chosen) ** 2, what=f"CHD of {len(chosen):,} genes", way_out="Choose fewer `genes`."
+    )
     own = expression.take(chosen)
     own.locate(list(own.names), "genes")  # refuses names that are not unique
 
@@ -118,8 +126,8 @@ def read_pairs(possible_edges: Any) -> list[tuple[str, str]] | None:
         pairs = [as_list(pair) for pair in as_list(possible_edges)]
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError(
-            "`possible_edges` must be (source, target) pairs, a networkx graph, or a table with two columns or "
-            "with the columns 'source' and 'target'."
+            "`possible_edges` must be (source, target) pairs, a networkx graph, or a table with two columns "
+            "or with the columns 'source' and 'target'."
         )
     return [(str(source), str(target)) for source, target in pairs]
 
@@ -157,7 +165,7 @@ def locate_clusters(panel: Panel, clusters: dict[str, list[str]]) -> dict[str, U
 def read_covariates(
     adata: AnnData, keys: Sequence[str], known: Mapping[str, Sequence[str]] | None = None
 ) -> tuple[Covariates, dict[str, list[str]]]:
-    """Return the covariates, and the categories of those that have any. `known` has those of an earlier fit."""
+    """Return the covariates, and the categories of those that have any. `known` has an earlier fit's."""
     numbers, codes, categories = [], [], {}
     for key in keys:
         check_key("covariates", key, adata.obs.columns, "`obs`")
@@ -172,7 +180,9 @@ def read_covariates(
         labels = read_labels(adata, key, "covariates")
         if known is not None:
             if len(unseen := labels.categories.difference(known[key])):
-                raise ValueError(f"`covariates`: the fit saw no cells with {listing(unseen)} in `obs[{key!r}]`.")
+                raise ValueError(
+                    f"`covariates`: the fit saw no cells with {listing(unseen)} in `obs[{key!r}]`."
+                )
             labels = labels.set_categories(known[key])
         codes.append(labels.codes)
         categories[key] = list(labels.categories)
@@ -180,7 +190,9 @@ def read_covariates(
     if sum(sizes) > MOST_CATEGORIES:
         raise ValueError(f"`covariates` may have {MOST_CATEGORIES:,} categories in all, not {sum(sizes):,}.")
     shape = (-1, adata.n_obs)
-    return Covariates(np.reshape(numbers, shape).T, np.reshape(codes, shape).T.astype(np.int16), sizes), categories
+    return Covariates(
+        np.reshape(numbers, shape).T, np.reshape(codes, shape).T.astype(np.int16), sizes
+    ), categories
 
 
 def split_groups(adata: AnnData, groupby: str | None, source: Source) -> dict[str, Source]:

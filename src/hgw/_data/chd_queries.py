@@ -36,9 +36,13 @@ class Query:
         if baseline.depth is None:
             return predictor
         depth = replace(baseline.depth, precisions=baseline.depth.precisions * self.placement.sum(axis=0))
-        return replace(predictor, adjustment=replace(predictor.adjustment, baseline=replace(baseline, depth=depth)))
+        return replace(
+            predictor, adjustment=replace(predictor.adjustment, baseline=replace(baseline, depth=depth))
+        )
 
-    def predict(self, predictor: Predictor, covariates: Covariates, targets: list[int], rows: Indices) -> Floats:
+    def predict(
+        self, predictor: Predictor, covariates: Covariates, targets: list[int], rows: Indices
+    ) -> Floats:
         """Return these cells x targets."""
         block = self.expression.read(rows).astype(np.float64) @ self.placement
         return predictor.predict(block, self.columns, covariates.take(rows), targets)
@@ -55,7 +59,9 @@ def open_query(expression: Expression, result: Result, ancestors: Iterable[str],
     expression = expression.take(expression.locate(list(fitted[places]), "data"))
     survey = expression.survey(n_jobs)
     if result.depth_genes is not None and not survey.are_unlogged:
-        raise ValueError("The fit was made on counts, and `data` holds other values. Choose a `layer` of counts.")
+        raise ValueError(
+            "The fit was made on counts, and `data` holds other values. Choose a `layer` of counts."
+        )
     entries = np.ones(len(places)), (np.arange(len(places)), places)
     placement = sparse.csr_array(entries, shape=(len(places), len(fitted)))
     positions = {name: place for place, name in enumerate(fitted)}

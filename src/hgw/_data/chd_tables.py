@@ -98,7 +98,12 @@ def tabulate(
             elif first != gene:
                 rows["duplicate_genes"].append((group, names[gene], names[first]))
 
-    unused = {"group": not grouped, "stability": not resampled, "stage": not clusters, "cluster": not clusters}
+    unused = {
+        "group": not grouped,
+        "stability": not resampled,
+        "stage": not clusters,
+        "cluster": not clusters,
+    }
     tables = {}
     for table, own in _COLUMNS.items():
         columns = {"group": object, **own}
@@ -136,7 +141,10 @@ def _steps(
         (removed,) = set(step.units).difference(path[number + 1].units if number + 1 < len(path) else ())
         measures = step.gamma, step.noise, step.z_low, step.z_high, increment
         chosen = number == finding.chosen_step
-        yield "paths", (finding.path_level.name, len(step.units), *measures, labels[removed[0]], chosen, n_cells)
+        yield (
+            "paths",
+            (finding.path_level.name, len(step.units), *measures, labels[removed[0]], chosen, n_cells),
+        )
         for unit, activation in zip(step.units, step.activations, strict=True):
             yield "activations", (number, labels[unit[0]], activation)
 

@@ -40,15 +40,14 @@ def place_knots(values: Floats) -> Floats:
 
 
 def _curves(values: Floats, knots: Floats) -> Floats:
-    """Return a line and, where there are inner knots, a cubic spline that is flat beyond the outer ones."""
+    """Return a cubic spline that is flat beyond the outer knots, or a line where there are no inner ones."""
     knots = np.unique(knots)
-    line = (values[:, None] - knots[0]) / (np.ptp(knots) or 1)
     if len(knots) < 3:
-        return line
+        return (values[:, None] - knots[0]) / (np.ptp(knots) or 1)
     from scipy.interpolate import BSpline
 
     inside = np.clip(values, knots[0], knots[-1])
-    return np.hstack([line, BSpline.design_matrix(inside, np.pad(knots, 3, "edge"), 3).toarray()])
+    return BSpline.design_matrix(inside, np.pad(knots, 3, "edge"), 3).toarray()
 
 
 @dataclass(frozen=True)
@@ -65,16 +64,19 @@ class Baseline:
         self, covariates: Covariates, depths: Floats | None = None, information: Floats | None = None
     ) -> tuple[Floats, Floats]:
         """Return each cell's noise level, and the design on which the centred values are regressed."""
-        numbers = [*covariates.numbers.T, *([] if depths is None else [depths])]
+        numbers = list(covariates.numbers.T)
+        if depths is not None:
+            # The design's columns nearly cancel within the depths that were seen, and would not beyond them.
+            numbers.append(np.clip(depths, self.knots[-1, 0], self.knots[-1, -1]))
         ones = np.ones((len(covariates.numbers), 1))
         columns = [ones, *map(_curves, numbers, self.knots)]
         for codes, size in zip(covariates.codes.T, covariates.n_categories, strict=True):
             columns.append(codes[:, None] == np.arange(size))
         if depths is None or information is None:
             return ones, np.hstack(columns)
-        # Covariates act on rates, so that their effect on a Pearson residual grows with the root of the depth.
-        spread = np.sqrt(depths + 1 / information)[:, None]
-        return spread, np.hstack([ones, np.hstack(columns) * (depths[:, None] / spread)])
+        # Covariates act on rates, so their effect on a Pearson residual grows with the root of the depth.
+        design = np.hstack([ones, np.hstack(columns) * np.sqrt(numbers[-1])[:, None]])
+        return np.sqrt(depths + 1 / information)[:, None], design
 
 
 def estimate_depths(depth: Depth, counts: Any, strata: Indices) -> tuple[Indices, Floats, Floats]:

@@ -119,6 +119,15 @@ class Cells:
         """The genes that vary, once adjusted."""
         return self.read.usable
 
+    def depth_share(self, gene: int) -> float:
+        """Return a gene's weight in the estimate of depth, where that was removed."""
+        depth, column = self.read.adjustment.baseline.depth, self.read.centred.source.columns[gene]
+        if depth is None:
+            return 0.0
+        return float(
+            depth.rates[0, column] * depth.precisions[0, column] / max(depth.information()[0], 1e-12)
+        )
+
     def first_copies(self) -> Indices:
         """Return for each gene the first one that equals it up to scale and offset: usually itself."""
         same = np.abs(self.correlations) > 1 - _TIE

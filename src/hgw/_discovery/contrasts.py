@@ -30,10 +30,17 @@ def compare(sources: list[Source], discoveries: list[Discovery], plan: Plan) -> 
     for group, source in enumerate(sources):
         # Read again, so that only one group's sample is in memory at a time.
         cells = standardise(source, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
-        posed = [(target, sorted(genes), target in quadratic, target in flexible) for target, genes in ancestors.items()]
-        measured = ordered_map(partial(_strengths, cells), posed, n_jobs=plan.n_jobs, progress="Comparing groups")
+        posed = [
+            (target, sorted(genes), target in quadratic, target in flexible)
+            for target, genes in ancestors.items()
+        ]
+        measured = ordered_map(
+            partial(_strengths, cells), posed, n_jobs=plan.n_jobs, progress="Comparing groups"
+        )
         for (target, genes, _, _), (strengths, errors) in zip(posed, measured, strict=True):
-            rows += [(group, gene, target, *pair) for gene, *pair in zip(genes, strengths, errors, strict=True)]
+            rows += [
+                (group, gene, target, *pair) for gene, *pair in zip(genes, strengths, errors, strict=True)
+            ]
     return np.array(rows, dtype=np.float64).reshape(-1, 5)
 
 

@@ -84,7 +84,7 @@ def factorise(matrix: Floats, gamma: float, level: Level) -> Floats:
     diagonal = matrix.diagonal().copy()
     np.fill_diagonal(matrix, diagonal * (1 + 1e-10) + gamma)
     try:
-        return np.linalg.cholesky(matrix.T)  # symmetric, and LAPACK reads columns
+        return np.asarray(np.linalg.cholesky(matrix.T), np.float64)  # symmetric, and LAPACK reads columns
     except np.linalg.LinAlgError:
         raise _indefinite(level) from None
     finally:

@@ -16,6 +16,7 @@ from hgw._discovery.arrays import Floats, Indices
 
 _ROUNDS = 3
 _SMALLEST_STRATUM = 50
+_CERTAIN = 1e12
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,16 @@ class Depth:
     """Mean counts at depth 1."""
     precisions: Floats
     """Each gene's rate over its variance: its weight in the estimate."""
+    prior: float = 0.0
+    """Information that the depth is 1: none, unless the cells show no difference in depth."""
 
     @classmethod
     def fit(cls, counts: Any, strata: Indices) -> Self:
         """Estimate the rates and their weights from a sample of cells."""
         counts = sparse.csr_array(counts, dtype=np.float64)
+        if not _depth_varies(counts):
+            rates = counts.mean(axis=0)[None]
+            return cls(strata[:0], rates, np.zeros_like(rates), _CERTAIN)
         found, sizes = np.unique(strata, return_counts=True)
         found = found[sizes >= _SMALLEST_STRATUM] if len(found) > 1 else found[:0]
         fits = [_fit(counts), *(_fit(counts[strata == stratum]) for stratum in found)]
@@ -48,11 +54,31 @@ class Depth:
         for row in np.unique(rows):
             chosen = rows == row
             totals[chosen] = (counts if chosen.all() else counts[chosen]) @ self.precisions[row]
-        return totals
+        return totals + self.prior
 
     def information(self) -> Floats:
         """Return the inverse variance of an estimate at depth 1, for each row."""
-        return (self.rates * self.precisions).sum(axis=1)
+        return (self.rates * self.precisions).sum(axis=1) + self.prior
+
+
+def _depth_varies(counts: Any) -> bool:
+    """Whether the genes rise and fall together.
+
+    Where they do not, an estimate of depth would only spread the correlation of a few genes over all.
+    """
+    n_cells, totals, rates = counts.shape[0], counts.sum(axis=1), counts.mean(axis=0)
+    variances = np.maximum(counts.power(2).mean(axis=0) - rates**2, 0)
+    with_total = (totals - totals.mean()) @ counts / n_cells
+    with_rest = with_total - variances
+    errors = np.sqrt(variances * np.maximum(totals.var() - 2 * with_total + variances, 0) / n_cells)
+    if not errors.any():
+        return False
+    proportional = rates * (rates.sum() - rates)
+    expected = proportional * with_rest.sum() / proportional.sum()
+    unmoved = (np.abs(with_rest) < 3 * errors) & (expected - with_rest > 3 * errors)
+    # Totals that vary less than independent genes would make them have been equalised: depth is in play.
+    chance = variances.sum() * np.sqrt(2 / n_cells)
+    return bool(abs(with_rest.sum()) > 2 * chance and rates[unmoved].sum() < rates.sum() / 4)
 
 
 def _fit(counts: Any) -> tuple[Floats, Floats]:
@@ -65,7 +91,9 @@ def _fit(counts: Any) -> tuple[Floats, Floats]:
         information = rates @ precisions
         depth = counts @ precisions / information
         weights = 1 / (depth + 1 / information)
-        scatter = weights @ squares - 2 * rates * ((weights * depth) @ counts) + rates**2 * (weights @ depth**2)
+        scatter = (
+            weights @ squares - 2 * rates * ((weights * depth) @ counts) + rates**2 * (weights @ depth**2)
+        )
         scatter /= weights @ depth
         if round_ == 0:
             # No gene is steadier than Poisson, or it could take over the estimate, unless all of them are.

@@ -92,7 +92,9 @@ def _both_stages(cells: Cells, plan: Plan, question: Question, *, with_paths: bo
     if first is None:
         members = [target for target in question.targets if target in cluster_of]
         singly = _candidates(cells, plan, replace(question, targets=members, clusters=[]))
-        first = {finding.target: finding.links for finding in search(cells, plan, singly, with_paths=with_paths)}
+        first = {
+            finding.target: finding.links for finding in search(cells, plan, singly, with_paths=with_paths)
+        }
     names = [level.name for level in plan.levels]
     merged = []
     for finding in findings:
@@ -111,13 +113,15 @@ def _both_stages(cells: Cells, plan: Plan, question: Question, *, with_paths: bo
 
 def _candidates(cells: Cells, plan: Plan, question: Question) -> Candidates:
     cluster_of = {gene: number for number, cluster in enumerate(question.clusters) for gene in cluster}
-    # Identical genes are ties: to the tests the first one stands for all, or each would make the others needless.
+    # In the tests the first of identical genes stands for all, or each would make the others needless.
     copies = cells.first_copies() if plan.ancestor_chooser == "calibrated" else np.arange(len(cells.usable))
     candidates: Candidates = {}
     for target in question.targets:
         members: dict[int, list[int]] = {}
         singles: dict[int, Unit] = {}
-        for gene in np.flatnonzero(question.allowed[:, target] & cells.usable & cells.usable[target]).tolist():
+        for gene in np.flatnonzero(
+            question.allowed[:, target] & cells.usable & cells.usable[target]
+        ).tolist():
             if gene not in cluster_of:
                 singles.setdefault(copies[gene], (gene,))
             elif cluster_of[gene] != cluster_of.get(target):

@@ -39,7 +39,7 @@ def weigh(residual: Floats, term: Floats, *, freedom: int = 1, n_spent: int = 0)
         return Evidence(1.0, 0.0)
     left = (residual - covariance / energy * term) * term
     wald = covariance**2 / max(left @ left, 1e-300 + 1e-30 * covariance**2)
-    statistic = min(wald, _shuffling_deviance(winsorised(residual), winsorised(term)))
+    statistic = min(float(wald), _shuffling_deviance(winsorised(residual), winsorised(term)))
     pvalue = chdtrc(freedom, statistic * max(0, 1 - n_spent / len(residual)))
     return Evidence(float(pvalue), statistic / len(residual))
 

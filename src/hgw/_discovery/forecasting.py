@@ -80,7 +80,11 @@ def _structure_left(matrices: Matrices, residual: Floats, units: list[Unit]) -> 
 
 
 def select_flexible(
-    matrices: Matrices, target: int, suggest: Callable[[Floats, bool], list[Unit]], simpler: Selection, bar: Bar
+    matrices: Matrices,
+    target: int,
+    suggest: Callable[[Floats, bool], list[Unit]],
+    simpler: Selection,
+    bar: Bar,
 ) -> tuple[Selection, list[Unit]]:
     """Return the ancestors, and the candidates that were tried.
 
@@ -111,7 +115,7 @@ def select_flexible(
             break
         units = [*ancestors, *added]
         ancestors, forecast = _eliminate(matrices, y, units, units, wider, simpler, bar)
-    improves = bool(ancestors) and forecast.loss < (1 - bar.effect) * _loss(residual)
+    improves = bool(ancestors) and forecast.loss < (1 - bar.curved_effect) * _loss(residual)
     return Selection(forecast.errors, forecast.loss, ancestors, pvalue, improves), tried
 
 
@@ -121,7 +125,13 @@ def _newcomers(suggested: list[Unit], known: list[Unit], n_kept: int) -> list[Un
 
 
 def _eliminate(
-    matrices: Matrices, y: Floats, units: list[Unit], doubted: list[Unit], forecast: _Forecast, simpler: Selection, bar: Bar
+    matrices: Matrices,
+    y: Floats,
+    units: list[Unit],
+    doubted: list[Unit],
+    forecast: _Forecast,
+    simpler: Selection,
+    bar: Bar,
 ) -> tuple[dict[Unit, Support], _Forecast]:
     """Try the forecast without each doubted unit, the last first, and return those that it misses."""
     ancestors: dict[Unit, Support] = {}
@@ -132,7 +142,7 @@ def _eliminate(
         term = without.errors - forecast.errors
         effect = 1 - forecast.loss / without.loss
         pvalue = bar.n_candidates * weigh(without.errors[late], term[late]).pvalue
-        needed = effect >= bar.effect and pvalue <= bar.pvalue
+        needed = effect >= bar.curved_effect and pvalue <= bar.pvalue
         if (before := simpler.ancestors.get(unit)) is not None:
             pvalue = min(pvalue, before.pvalue)
             if not needed:

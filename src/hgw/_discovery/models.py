@@ -41,15 +41,17 @@ class Model:
         """Predict from cells x sources, given the supporting cells x sources."""
         if self.level.flexible:
             return self.level(values, support) @ self.weights
-        terms = monomials(range(len(self.sources)), linear=self.level.linear > 0, quadratic=self.level.quadratic > 0)
+        terms = monomials(
+            range(len(self.sources)), linear=self.level.linear > 0, quadratic=self.level.quadratic > 0
+        )
         return self.weights @ evaluate(terms, values)
 
 
 def fit_models(cells: Cells, plan: Plan, findings: list[Finding]) -> dict[int, Model]:
     """Fit each target that has ancestors.
 
-    The gamma that minimises the noise ratio shrinks a fit far too much to predict with, so unless one is given
-    the marginal likelihood chooses it, or on a flexible level the forecasts do.
+    The gamma that minimises the noise ratio shrinks a fit far too much to predict with, so unless one is
+    given the marginal likelihood chooses it, or on a flexible level the forecasts do.
     """
     posed = {f.target: (f.level, sorted(f.sources)) for f in findings if f.level is not None}
     curved = [target for target, (level, _) in posed.items() if level.quadratic and not level.flexible]
@@ -97,7 +99,9 @@ def _equation(
     while True:
         last_mention = mentions[mentions[:, kept].sum(axis=1) == 1].any(axis=0)
         free = kept & ~last_mention & (covariance.diagonal() > 0)
-        evidence = np.divide(coefficients**2, covariance.diagonal(), out=np.full(len(kept), np.inf), where=free)
+        evidence = np.divide(
+            coefficients**2, covariance.diagonal(), out=np.full(len(kept), np.inf), where=free
+        )
         weakest = evidence.argmin()
         if evidence[weakest] > np.log(cells.n_cells):
             return raw[:, kept], coefficients[kept]

@@ -22,7 +22,7 @@ class Predictor:
     def predict(self, block: Any, columns: Any, covariates: Covariates, targets: list[int]) -> Floats:
         """Return cells x targets. `columns` places the analysed genes in the block.
 
-        A target without ancestors gets its baseline. A target's own values are never used, not even for depth.
+        A target without ancestors gets its baseline. Its own counts are left out of the depth.
         """
         baseline, coefficients = self.adjustment.baseline, self.adjustment.coefficients
         values, depth = dense_columns(block, columns), baseline.depth

@@ -50,7 +50,7 @@ def prune(first: Step, refit: Callable[[list[Unit]], Step], last: Collection[Uni
     while len((step := path[-1]).units) > 1:
         # Ties go against the later unit, whichever way rounding falls.
         activations = step.activations * (1 - 1e-9 * np.arange(len(step.units)))
-        weakest = np.lexsort([activations, [unit in last for unit in step.units]])[0]
+        weakest = np.lexsort((activations, np.array([unit in last for unit in step.units])))[0]
         path.append(refit([unit for place, unit in enumerate(step.units) if place != weakest]))
     return path
 
@@ -83,7 +83,9 @@ def choose_step(chooser: Chooser, path: list[Step], threshold: float) -> int | N
     row = chooser(pd.DataFrame({"n_candidates": sizes, **_measures(path), "increment": increments(path)}))
     is_row = isinstance(row, int | np.integer) and not isinstance(row, bool) and 0 <= row < len(path)
     if row is not None and not is_row:
-        raise ValueError(f"`ancestor_chooser` must return a row from 0 to {len(path) - 1} or None, not {row!r}.")
+        raise ValueError(
+            f"`ancestor_chooser` must return a row from 0 to {len(path) - 1} or None, not {row!r}."
+        )
     return None if row is None else int(row)
 
 

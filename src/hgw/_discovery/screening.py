@@ -58,10 +58,10 @@ class Screen:
         return chosen, left < EXACT
 
     def least_dependent(self, chosen: list[int], genes: Indices) -> list[int]:
-        """Return the genes that span the same space as `chosen` and are the least correlated with each other."""
+        """Return the least correlated genes that span the same space as `chosen`."""
         correlations, chosen = self._cells.correlations, list(chosen)
         for _ in genes:
-            shared = correlations[np.ix_(chosen, genes)]
+            shared = correlations[chosen][:, genes]
             weights = np.linalg.solve(correlations[np.ix_(chosen, chosen)], shared)
             # A swap multiplies the determinant of the correlations by the squared weight.
             gains = weights**2 * ((weights * shared).sum(axis=0) > 1 - EXACT)
@@ -124,7 +124,9 @@ class Screen:
         found = []
         for values in (residual, np.abs(residual)) if sizes_too else (residual,):
             values = (values - values.mean()) / (values.std() or 1)
-            statistics = ((members @ values).reshape(sizes.shape) ** 2 / np.maximum(sizes, 1)).sum(axis=1)[genes]
+            statistics = ((members @ values).reshape(sizes.shape) ** 2 / np.maximum(sizes, 1)).sum(axis=1)[
+                genes
+            ]
             pvalues = chdtrc(np.maximum((sizes[genes] > 0).sum(axis=1) - 1, 1), statistics)
             order = np.lexsort([-statistics, pvalues])
             found += genes[order[pvalues[order] * len(genes) < _SUGGESTIVE]].tolist()

@@ -16,11 +16,13 @@ from hgw._discovery.polynomial import Moments, PolynomialRegression, accumulate,
 from hgw._discovery.pruning import Step, choose_level, choose_step, measure, prune
 from hgw._discovery.screening import Screen, units_holding
 from hgw._discovery.selection import EXACT, Bar, Selection, select_polynomial
-from hgw._execution.pool import ordered_map
+from hgw._execution.memory import require_memory
+from hgw._execution.pool import count_workers, ordered_map
 
 _LINEAR = Level("linear", 1, 0, ())
 _CELLS_A_TERM = 4
 _NEW_FACTORS = 8
+_MATRICES_A_TARGET = 16
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,19 @@ class _Target:
 
 
 def search(cells: Cells, plan: Plan, candidates: Candidates, *, with_paths: bool = True) -> list[Finding]:
-    """Return a finding for each target. Without paths, activations are missing where no chooser needs them."""
+    """Return a finding for each target. Without paths, activations may be missing."""
+    if any(level.flexible for level in plan.levels):
+        size = min(plan.dense_size, len(cells.sample))
+        n_bytes = 8 * size**2 * _MATRICES_A_TARGET * count_workers(plan.n_jobs)
+        require_memory(n_bytes, what="The Gaussian level", way_out="Lower `gaussian_cells` or `n_jobs`.")
     context = _Context(cells, plan, Screen(cells, plan.dense_size), Moments.linear(cells), with_paths)
     posed = [(target, units) for target, units in candidates.items() if units]
     targets = ordered_map(partial(_shortlist, context), posed, n_jobs=plan.n_jobs, progress="Screening")
     if any(level.quadratic and not level.flexible for level in plan.levels):
         curved = [place for place, target in enumerate(targets) if target.quadratic_units]
-        wanted = [with_target(monomials(genes_of(targets[t].quadratic_units)), targets[t].gene) for t in curved]
+        wanted = [
+            with_target(monomials(genes_of(targets[t].quadratic_units)), targets[t].gene) for t in curved
+        ]
         for place, moments in zip(curved, accumulate(cells, wanted, plan.n_jobs), strict=True):
             targets[place] = replace(targets[place], moments=moments)
     findings = ordered_map(partial(_finish, context), targets, n_jobs=plan.n_jobs, progress="Pruning")
@@ -73,7 +81,9 @@ def _shortlist(context: _Context, posed: tuple[int, list[Unit]]) -> _Target:
     n_terms = max(3, (len(cells.sample) - cells.n_spent) // _CELLS_A_TERM)
     most = min(plan.max_candidates, n_terms) if calibrated else plan.max_candidates
     shortlist = units if len(genes) <= most else units_holding(screen.linear(gene, genes, most), units, most)
-    bar = Bar(plan.alpha / len(plan.levels), plan.min_effect, len(units))
+    # A curved function of small counts can decode the depth, and with it the target's own part in that.
+    curved_effect = max(plan.min_effect, cells.depth_share(gene))
+    bar = Bar(plan.alpha / len(plan.levels), plan.min_effect, curved_effect, len(units))
     linear = Selection(cells.sample[:, gene])
     if calibrated or shortlist is not units:
         # Where candidates are exactly collinear many sets fit: take a small one, of independent inputs.
@@ -84,13 +94,15 @@ def _shortlist(context: _Context, posed: tuple[int, list[Unit]]) -> _Target:
     if all(level.quadratic == 0 and not level.flexible for level in plan.levels):
         return target
     if plan.kernel_chooser == "calibrated":
-        if linear.variance < 10 * EXACT and not plan.levels[0].quadratic:
+        if linear.improves and linear.variance < 10 * EXACT and not plan.levels[0].quadratic:
             return target
         most = min(2 * plan.max_candidates // 3, math.isqrt(2 * n_terms) - 1)
     if len(genes) <= most:
         return replace(target, quadratic_units=units)
     kept = genes_of(list(linear.ancestors))
-    factors = [factor for *pair, _ in screen.products(linear.residual, genes, _NEW_FACTORS) for factor in pair]
+    factors = [
+        factor for *pair, _ in screen.products(linear.residual, genes, _NEW_FACTORS) for factor in pair
+    ]
     if plan.kernel_chooser != "calibrated":  # the levels are compared, so they share their candidates
         shared = sorted(units_holding(kept + factors[:_NEW_FACTORS] + genes_of(shortlist), units, most))
         return replace(target, linear_units=shared, quadratic_units=shared)
@@ -108,7 +120,9 @@ class _Levels:
 
     def shortlist(self, level: Level) -> list[Unit]:
         simple = not level.quadratic and not level.flexible
-        return self._target.linear_units if simple else self._target.quadratic_units or self._target.linear_units
+        return (
+            self._target.linear_units if simple else self._target.quadratic_units or self._target.linear_units
+        )
 
     def _moments(self, level: Level) -> Moments:
         own = self._target.moments
@@ -121,7 +135,9 @@ class _Levels:
             if level.flexible
             else PolynomialRegression(level, self._moments(level), self._context.cells.n_cells, gene, units)
         )
-        return measure(regression, gamma=plan.gamma, published=plan.kernel_chooser == "min_noise", seed=plan.seed)
+        return measure(
+            regression, gamma=plan.gamma, published=plan.kernel_chooser == "min_noise", seed=plan.seed
+        )
 
     def select(self, level: Level, simpler: Selection) -> tuple[Selection, list[Unit]]:
         """Return the calibrated choice of ancestors, and the candidates from which it was made."""
@@ -131,9 +147,11 @@ class _Levels:
             return select_flexible(matrices, target.gene, self._suggest, simpler, target.bar)
         units = self.shortlist(level)
         if not level.quadratic:
-            own = replace(target.linear, improves=bool(target.linear.ancestors) and not simpler.ancestors)
+            own = replace(target.linear, improves=target.linear.improves and not simpler.ancestors)
             return own, sorted({*units, *own.ancestors})
-        return select_polynomial(level, self._moments(level), cells, target.gene, units, simpler, target.bar), units
+        return select_polynomial(
+            level, self._moments(level), cells, target.gene, units, simpler, target.bar
+        ), units
 
     def _suggest(self, residual: Floats, sizes_too: bool) -> list[Unit]:
         genes = self._context.screen.curves(residual, self._target.genes, sizes_too=sizes_too)
@@ -143,12 +161,14 @@ class _Levels:
         """Move up a level wherever that is worth it. The selection's p-value covers all levels."""
         chosen, units = None, self.shortlist(levels[0])
         best = Selection(self._context.cells.sample[:, self._target.gene])
-        pvalue = 1.0
+        pvalue, bar = 1.0, self._target.bar
         for level in levels:
             if best.variance < 10 * EXACT:
                 break
             selection, tried = self.select(level, best)
-            if not best.ancestors or selection.improves:
+            # Significance that stays below the floor for depth may be the depth's doing.
+            trusted = bar.curved_effect == bar.effect or not (level.quadratic or level.flexible)
+            if selection.improves or (trusted and not best.ancestors):
                 pvalue = min(pvalue, selection.pvalue)
             if selection.improves:
                 chosen, best, units = level, selection, tried

@@ -1,5 +1,6 @@
 """The calibrated choice of ancestors on a polynomial level."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,11 +11,12 @@ from hgw._discovery.arrays import Floats, Mask, Unit, genes_of
 from hgw._discovery.cells import Cells
 from hgw._discovery.evidence import Evidence, weigh
 from hgw._discovery.kernels import Level
-from hgw._discovery.polynomial import ONE, Moments, evaluate, involvement, terms_of, with_target
+from hgw._discovery.polynomial import Moments, evaluate, involvement, terms_of, with_target
 
 EXACT = 1e-8
 """A residual variance below this share of the target's is rounding, and has nothing left to explain."""
 _RIDGE = 1e-11
+_MOST_SEARCHES = 10**300
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Bar:
     pvalue: float
     """The error rate of one level of one target."""
     effect: float
+    curved_effect: float
+    """The floor for a level beyond the linear one, and for the ancestors that only it finds."""
     n_candidates: int
 
 
@@ -106,7 +110,9 @@ class _Trial:
         self.terms = terms_of(level, genes_of(units))
         self.groups = involvement(self.terms, units)
         self._cells, self._target = cells, target
-        self.fit = LeastSquares(moments.select(with_target(self.terms, target)), cells.n_cells - cells.n_spent)
+        self.fit = LeastSquares(
+            moments.select(with_target(self.terms, target)), cells.n_cells - cells.n_spent
+        )
 
     @cached_property
     def _sampled(self) -> tuple[Floats, LeastSquares]:
@@ -141,13 +147,16 @@ def select_polynomial(
         trial = _Trial(level, moments, cells, target, units)
         searches = np.array([1 if unit in simpler.ancestors else searched for unit in units])
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
-        failing = (pvalues * searches > bar.pvalue) | (effects < bar.effect)
+        floors = np.where((searches > 1) & (level.quadratic > 0), bar.curved_effect, bar.effect)
+        failing = (pvalues * searches > bar.pvalue) | (effects < floors)
         added = {}
         if not failing.any() or len(units) == 1:
             for place in np.argsort(statistics, kind="stable"):
                 robust, added[units[place]] = trial.check(trial.groups[place])
                 pvalues[place] = max(pvalues[place], robust.pvalue)
-                failing[place] |= pvalues[place] * searches[place] > bar.pvalue or robust.per_cell < bar.effect
+                failing[place] |= (
+                    pvalues[place] * searches[place] > bar.pvalue or robust.per_cell < bar.effect
+                )
                 if failing[place]:
                     break
         if not failing.any():
@@ -160,10 +169,14 @@ def select_polynomial(
     for unit, effect, pvalue in zip(units, effects, pvalues * searched, strict=True):
         before = simpler.ancestors[unit].pvalue if unit in simpler.ancestors else 1.0
         ancestors[unit] = Support(float(effect), min(float(pvalue), before), added[unit])
-    improves = not simpler.ancestors or trial.fit.variance < (1 - bar.effect) * simpler.variance
-    products = (trial.terms[0] != ONE)[None]
-    if improves and simpler.ancestors and level.quadratic:
-        robust, _ = trial.check(products[0])
-        improves = max(trial.fit.tests(products)[1][0], robust.pvalue) <= bar.pvalue and robust.per_cell >= bar.effect
     best = min(support.pvalue for support in ancestors.values())
-    return Selection(trial.residual, trial.fit.variance, ancestors, best, bool(improves))
+    if not level.quadratic and len(units) == 1:
+        return Selection(trial.residual, trial.fit.variance, ancestors, best, improves=True)
+    # Each ancestor was tested given the others; the fit as a whole must also beat the simpler one.
+    new = len(set(units) - set(simpler.ancestors))
+    freedom = max(1, len(trial.terms[0]) - 1 - len(genes_of(list(simpler.ancestors))))
+    whole = weigh(simpler.residual, simpler.residual - trial.residual, freedom=freedom, n_spent=cells.n_spent)
+    pvalue = whole.pvalue * min(math.comb(bar.n_candidates, new), _MOST_SEARCHES)
+    gain = min(whole.per_cell, 1 - trial.fit.variance / simpler.variance)
+    improves = pvalue <= bar.pvalue and gain >= (bar.curved_effect if level.quadratic else bar.effect)
+    return Selection(trial.residual, trial.fit.variance, ancestors, min(1.0, max(best, pvalue)), improves)

@@ -13,9 +13,9 @@ SHA256 = "bf7e4ca2c36efde58daa8f9ddbe98540f95ff9de2ec546881388e1bdc2b79bed"
 
 
 def sachs(*, path: str | PathLike[str] | None = None) -> AnnData:
-    """Return flow cytometry of 11 signalling molecules in 7,466 human T cells (Sachs et al., Science 2005).
+    """Return flow cytometry of 11 signalling molecules in 7,466 human T cells (Sachs et al. 2005).
 
-    The file (0.4 MB) is downloaded once from the repository of CHD's authors, and checked against its SHA-256.
+    The file (0.4 MB) is downloaded once, from the repository of CHD's authors, and its SHA-256 is checked.
 
     Parameters
     ----------

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-def chd_edges(data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None) -> pd.DataFrame:
+def chd_edges(
+    data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None
+) -> pd.DataFrame:
     """Return the edges, one row for each ancestor of each target.
 
     Parameters
@@ -39,7 +41,9 @@ def chd_edges(data: Data, *, group: str | None = None, key: str = KEY, table_key
     return read_result(get_table(data, table_key), key).table("edges", group)
 
 
-def chd_targets(data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None) -> pd.DataFrame:
+def chd_targets(
+    data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None
+) -> pd.DataFrame:
     """Return one row for each target, with or without ancestors.
 
     Parameters
@@ -97,13 +101,19 @@ def chd_path(
     result = read_result(get_table(data, table_key), key)
     group = result.one_group(group)
     check_key("target", target, result.table("targets", group)["target"], "the targets of the fit")
-    path, activations = (result.table(name, group).query("target == @target") for name in ("paths", "activations"))
-    steps = [dict(zip(rows["candidate"], rows["activation"], strict=True)) for _, rows in activations.groupby("step")]
+    path, activations = result.table("paths", group), result.table("activations", group)
+    path, activations = path[path["target"] == target], activations[activations["target"] == target]
+    steps = [
+        dict(zip(rows["candidate"], rows["activation"], strict=True))
+        for _, rows in activations.groupby("step")
+    ]
     path = path.drop(columns=["group", "target"], errors="ignore").reset_index(drop=True).rename_axis("step")
     return path.assign(activations=pd.Series(steps, dtype=object))
 
 
-def chd_graph(data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None) -> "nx.DiGraph":
+def chd_graph(
+    data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None
+) -> "nx.DiGraph":
     """Return the hypergraph as a directed networkx graph: a gene's predecessors are its ancestors.
 
     Parameters
@@ -133,12 +143,16 @@ def chd_graph(data: Data, *, group: str | None = None, key: str = KEY, table_key
         graph.nodes[row.pop("target")].update(row)
     for name, genes in result.clusters.items():
         nx.set_node_attributes(graph, dict.fromkeys(genes, name), "cluster")
-    graph.add_edges_from((row.pop("source"), row.pop("target"), row) for row in _known(result.table("edges", group)))
+    graph.add_edges_from(
+        (row.pop("source"), row.pop("target"), row) for row in _known(result.table("edges", group))
+    )
     return graph
 
 
 def _known(table: pd.DataFrame) -> list[dict[str, object]]:
-    return [{name: value for name, value in row.items() if pd.notna(value)} for row in table.to_dict("records")]
+    return [
+        {name: value for name, value in row.items() if pd.notna(value)} for row in table.to_dict("records")
+    ]
 
 
 def chd_differences(
@@ -194,6 +208,8 @@ def chd_differences(
         pvalue=pvalues,
         padj=adjusted(pvalues),
     )
-    clear = (differences["padj"] < result.params["alpha"]) & (differences["difference"] ** 2 >= result.params["min_effect"])
+    clear = (differences["padj"] < result.params["alpha"]) & (
+        differences["difference"] ** 2 >= result.params["min_effect"]
+    )
     differences = differences[clear | ~present.all(axis=1).to_numpy()]
     return differences.sort_values(["pvalue", "difference"], ascending=[True, False], ignore_index=True)

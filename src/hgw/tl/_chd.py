@@ -20,6 +20,7 @@ from hgw._data.arguments import (
     resolve_seed,
 )
 from hgw._data.chd import KEY, read_result, write_result
+from hgw._data.chd_depths import are_logged_counts, with_depth
 from hgw._data.chd_models import describe_kernel
 from hgw._data.chd_tables import tabulate, tabulate_contrasts
 from hgw._data.containers import Data, editing
@@ -86,11 +87,11 @@ def chd(
     possible_edges
         The only edges to consider: (source, target) pairs, a table of them, or a networkx graph.
     kernel_chooser
-        `"calibrated"`, the published `"min_noise"` or `"threshold"`, or a function. That is given a table with
-        a row for each level (`kernel`, `gamma`, `noise`, `z_low`, `z_high`) and returns a `kernel` or `None`.
+        `"calibrated"`, the published `"min_noise"` or `"threshold"`, or a function. That is given a
+        row for each level (`kernel`, `gamma`, `noise`, `z_low`, `z_high`) and returns a `kernel` or `None`.
     ancestor_chooser
-        `"calibrated"`, the published `"max_increment"` or `"threshold"`, or a function. That is given the path
-        (`n_candidates`, `gamma`, `noise`, `z_low`, `z_high`, `increment`) and returns a row number or `None`.
+        `"calibrated"`, the published `"max_increment"` or `"threshold"`, or a function. That is given the
+        path (`n_candidates`, `gamma`, `noise`, `z_low`, `z_high`, `increment`) and returns a row or `None`.
     alpha
         For `"calibrated"`: the chance of any edge at all between independent genes.
     min_effect
@@ -102,7 +103,8 @@ def chd(
     covariates
         Columns of `obs` to regress out of every gene: categories, or numbers, whose effect may be curved.
     remove_depth
-        Whether to turn counts into Pearson residuals. By default where all values are non-negative integers.
+        Whether to turn counts into Pearson residuals. By default where all values are non-negative integers;
+        and for the calibrated choosers, logarithms of counts get their depth as a covariate.
     groupby
         A column of `obs`, for one hypergraph a group.
     n_resamples
@@ -142,7 +144,9 @@ def chd(
     check_slot_name("key_added", key_added)
     kernel = 2 * Linear() + Quadratic() + Gaussian() if kernel is None else kernel
     if not isinstance(kernel, Kernel):
-        raise TypeError(f"`kernel` must be built from `hgw.kernels`, as `Linear() + Quadratic()` is, not {kernel!r}.")
+        raise TypeError(
+            f"`kernel` must be built from `hgw.kernels`, as `Linear() + Quadratic()` is, not {kernel!r}."
+        )
     if not (remove_depth is None or isinstance(remove_depth, bool)):
         raise ValueError(f"`remove_depth` must be True, False or None, not {remove_depth!r}.")
     n_resamples = check_integer("n_resamples", n_resamples, 0)
@@ -180,6 +184,12 @@ def chd(
         panel = inputs.choose_panel(
             expression, genes, named=named, pairs=pairs, remove_depth=remove_depth, n_jobs=n_jobs
         )
+        calibrated = "calibrated" in (kernel_chooser, ancestor_chooser)
+        logged = (
+            calibrated and remove_depth is None and not panel.are_counts and are_logged_counts(expression)
+        )
+        if logged:
+            design = with_depth(design, expression, n_jobs)
         names = panel.genes.names.tolist()
         units = inputs.locate_clusters(panel, named_clusters)
         question = Question(
@@ -202,7 +212,12 @@ def chd(
         if not discoveries:
             raise ValueError(f"`groupby`: no group has {FEWEST_CELLS} cells more than the covariates use up.")
         tables = tabulate(
-            discoveries, names, units, grouped=groupby is not None, resampled=n_resamples > 0, eigen_size=plan.eigen_size
+            discoveries,
+            names,
+            units,
+            grouped=groupby is not None,
+            resampled=n_resamples > 0,
+            eigen_size=plan.eigen_size,
         )
         if groupby is not None:
             contrasts = compare([sources[group] for group in discoveries], list(discoveries.values()), plan)
@@ -219,6 +234,7 @@ def chd(
             "gamma": plan.gamma,
             "covariates": keys or None,
             "remove_depth": panel.are_counts,
+            "depth_covariate": logged,
             "groupby": groupby,
             "first_stage": first_stage,
             "n_resamples": n_resamples,
@@ -265,7 +281,9 @@ def _report(tables: Mapping[str, pd.DataFrame], small_groups: list[str]) -> None
         where = " in some groups" if "group" in constant else ""
         _log.warning("CHD left out genes that are constant%s: %s.", where, listing(constant["gene"].unique()))
     if len(twins := tables["duplicate_genes"]):
-        pairs = dict.fromkeys(f"{gene} = {first}" for gene, first in zip(twins["gene"], twins["same_as"], strict=True))
+        pairs = dict.fromkeys(
+            f"{gene} = {first}" for gene, first in zip(twins["gene"], twins["same_as"], strict=True)
+        )
         _log.warning("CHD cannot tell duplicate genes apart: %s.", listing(pairs))
     if small_groups:
         _log.warning("CHD left out groups with too few cells: %s.", listing(small_groups))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hgw._data.arguments import as_list, check_key
 from hgw._data.chd import KEY, read_result
+from hgw._data.chd_depths import with_depth
 from hgw._data.chd_inputs import read_covariates, require_expression
 from hgw._data.chd_queries import open_query, query_groups, read_predictor
 from hgw._data.containers import Data, get_table
@@ -34,7 +35,7 @@ def chd_predict(
     ----------
     data
         The cells to predict, on the same scale as those of the fit, with its `covariates` and `groupby` in
-        `obs`. Genes are matched by name. Only the ancestors are needed, and a target's own values are not used.
+        `obs`. Genes are matched by name. Only the ancestors are needed, and the other genes for depth.
     reference
         What holds the result. By default `data` itself.
     targets
@@ -71,12 +72,16 @@ def chd_predict(
     expression = require_expression(adata, result.params.get("layer") if layer is None else layer)
     query = open_query(expression, result, edges["source"][edges["target"].isin(names)], n_jobs)
     covariates, _ = read_covariates(adata, as_list(result.params.get("covariates")), result.categories)
+    if result.params["depth_covariate"]:
+        covariates = with_depth(covariates, expression, n_jobs)
     places = pd.Index(result.genes).get_indexer(names).tolist()
     predicted = np.full((adata.n_obs, len(names)), np.nan)
     for position, rows in enumerate(query_groups(adata, result)):
         predictor = query.fitted_to(read_predictor(result, position, kernel))
         blocks = [rows[run] for run in spans(len(rows), _BLOCK_CELLS)]
         task = partial(query.predict, predictor, covariates, places)
-        for block, values in zip(blocks, ordered_map(task, blocks, n_jobs=n_jobs, progress="Predicting"), strict=True):
+        for block, values in zip(
+            blocks, ordered_map(task, blocks, n_jobs=n_jobs, progress="Predicting"), strict=True
+        ):
             predicted[block] = values
     return pd.DataFrame(predicted, index=adata.obs_names, columns=names)

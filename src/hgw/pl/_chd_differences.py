@@ -1,0 +1,69 @@
+"""The edges that differ between groups."""
+
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from hgw._data.arguments import check_integer
+from hgw._data.chd import KEY
+from hgw._data.containers import Data
+from hgw.get import _chd
+from hgw.pl._text import literal
+
+
+def chd_differences(
+    data: Data,
+    *,
+    groups: Sequence[str] | None = None,
+    n_edges: int = 30,
+    key: str = KEY,
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the strength in each group of the edges that differ most clearly, with a dot where each was found.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd(groupby=...)`.
+    groups
+        The groups to compare. By default all.
+    n_edges
+        The most rows to draw, from the top of `hgw.get.chd_differences`.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+    ax
+        Where to draw.
+
+    Returns
+    -------
+    The axes.
+    """
+    n_edges = check_integer("n_edges", n_edges, 1)
+    table = _chd.chd_differences(data, groups=groups, key=key, table_key=table_key).head(n_edges)
+    strengths = pd.DataFrame(list(table["strengths"]))
+    if ax is None:
+        size = 4.5 + 0.4 * strengths.shape[1], max(3, 1.6 + 0.24 * len(table))
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    if table.empty:
+        ax.text(0.5, 0.5, "No edge differs between the groups", ha="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return ax
+    limit = max(0.1, strengths.abs().fillna(0).to_numpy().max())
+    colours = plt.get_cmap("RdBu_r").with_extremes(bad="0.7")
+    image = ax.imshow(strengths, cmap=colours, vmin=-limit, vmax=limit, aspect="auto")
+    rows, columns = np.nonzero([strengths.columns.isin(present) for present in table["present"]])
+    ax.scatter(columns, rows, s=28, color="white", edgecolors="black")
+    ax.set_xticks(range(strengths.shape[1]), [literal(name) for name in strengths.columns], rotation=90)
+    ax.set_yticks(range(len(table)), [literal(f"{row.source} → {row.target}") for row in table.itertuples()])
+    right = ax.secondary_yaxis("right")
+    right.set_ticks(range(len(table)), [f"{padj:.1g}" for padj in table["padj"]], size=8)
+    right.set_ylabel("Adjusted p-value")
+    ax.set_title("Dots: the edge was found", size=10)
+    ax.figure.colorbar(image, ax=ax, label="Partial correlation", shrink=0.8)
+    return ax

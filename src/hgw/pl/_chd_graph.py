@@ -1,0 +1,190 @@
+"""The discovered hypergraph."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch, Polygon
+from numpy.typing import NDArray
+
+from hgw._data.arguments import as_list, check_key
+from hgw._data.chd import KEY, edge_strengths, read_result
+from hgw._data.containers import Data, get_table
+from hgw.pl._chd_layout import place_genes
+from hgw.pl._text import literal
+
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MOST_GENES = 1000
+_FEW_GENES = 40
+
+
+def chd_graph(
+    data: Data,
+    *,
+    genes: str | Iterable[str] | None = None,
+    group: str | None = None,
+    key: str = KEY,
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the hypergraph of `hgw.tl.chd`.
+
+    The lines from a target's ancestors meet in a dot, from which one arrow points at the target. Colour is
+    the kernel, and stronger edges are heavier. Clusters are outlined, and one that is an ancestor
+    has one line, from a square at its centre. Of more than 40 genes, those without an
+    edge are counted and not drawn.
+
+    Parameters
+    ----------
+    data
+        Holds the result.
+    genes
+        Draw only the hyperedges that hold one of these genes.
+    group
+        One group of `groupby`.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+    ax
+        Where to draw. By default a figure that grows with the number of genes.
+
+    Returns
+    -------
+    The axes.
+    """
+    result = read_result(get_table(data, table_key), key)
+    group = result.one_group(group)
+    edges, constant = result.table("edges", group), set(result.table("constant_genes", group)["gene"])
+    everyone = [gene for gene in result.genes if gene not in constant]
+    wanted = set(everyone if len(everyone) <= _FEW_GENES else ())
+    if genes is not None:
+        wanted = set(as_list(genes))
+        for gene in wanted:
+            check_key("genes", gene, result.genes, "the genes of the fit")
+        touched = edges["source"].isin(wanted) | edges["target"].isin(wanted)
+        edges = edges[edges["hyperedge"].isin(edges["hyperedge"][touched])]
+    wanted |= {*edges["source"], *edges["target"]}
+    shown = [gene for gene in result.genes if gene in wanted]
+    if len(shown) > _MOST_GENES:
+        raise ValueError(f"At most {_MOST_GENES:,} genes can be drawn, not {len(shown):,}. Choose `genes`.")
+    clusters = {
+        name: [gene for gene in members if gene in wanted] for name, members in result.clusters.items()
+    }
+    clusters = {name: members for name, members in clusters.items() if members}
+
+    # Coordinates are inches at the figure's natural size.
+    font = 10.0 if len(shown) <= _FEW_GENES else 7.0
+    label_width = font / 72 * (0.65 * min(max(map(len, shown), default=1), 30) + 1.5)
+    cell = (max(1.1, label_width), 0.9) if len(shown) <= _FEW_GENES else (label_width, 0.4)
+    edges = edges.assign(strength=np.sqrt(edge_strengths(edges).clip(0, 1)))
+    pairs = zip(edges["source"], edges["target"], edges["strength"], strict=True)
+    points = (
+        place_genes(shown, pairs, clusters.values(), cell) if len(shown) > 1 else np.zeros((len(shown), 2))
+    )
+    bounds = points if shown else np.zeros((1, 2))
+    margin = np.array([cell[0] / 2 + 0.3, 0.7])
+    low, high = bounds.min(axis=0) - margin, bounds.max(axis=0) + margin
+    if ax is None:
+        ax = plt.subplots(figsize=np.maximum(high - low + [0.1, 0.7], [4.5, 2.5]), layout="constrained")[1]
+    else:
+        font *= min(1, *(ax.bbox.size / ax.figure.dpi / (high - low)))
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    ax.set_axis_off()
+
+    places = dict(zip(shown, points, strict=True))
+    box = {"boxstyle": "round,pad=0.25", "facecolor": "white", "edgecolor": "0.45", "linewidth": 0.6}
+    labels = {
+        gene: ax.text(*places[gene], literal(gene), size=font, ha="center", va="center", bbox=box, zorder=5)
+        for gene in shown
+    }
+    levels = list(dict.fromkeys([*result.params["levels"], *edges["kernel"]]))
+    colours = {level: _COLOURS[place % len(_COLOURS)] for place, level in enumerate(levels)}
+    for target, hyperedge in edges.groupby("target", sort=False):
+        _draw_hyperedge(ax, hyperedge, places, labels[target], colours, font, len(shown) > _FEW_GENES)
+    for name, members in clusters.items():
+        _outline(ax, np.array([places[gene] for gene in members]), label_width, name, members, font)
+
+    used = [level for level in levels if level in set(edges["kernel"])]
+    if used:
+        handles = [Line2D([], [], color=colours[level], linewidth=2) for level in used]
+        ax.legend(handles, used, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=3, frameon=False)
+    hidden = len(everyone) - len(shown) if genes is None else 0
+    notes = [literal(group) if group is not None else "", f"{hidden:,} genes without edges" if hidden else ""]
+    ax.set_title(", ".join(filter(None, notes)), size=10)
+    return ax
+
+
+def _draw_hyperedge(
+    ax: Axes,
+    edges: pd.DataFrame,
+    places: dict[str, NDArray[np.float64]],
+    label: Any,
+    colours: dict[str, str],
+    font: float,
+    crowded: bool,
+) -> None:
+    target = edges["target"].iloc[0]
+    joint = len(edges) > 1
+    end, starts = places[target], np.array([places[gene] for gene in edges["source"]])
+    if "cluster" in edges:  # a cluster was chosen as a whole, and gets one line from its centre
+        for members in edges.groupby("cluster").indices.values():
+            starts[members] = starts[members].mean(axis=0)
+            if len(members) > 1:
+                ax.plot(*starts[members[0]], "s", color="0.4", markersize=0.5 * font, zorder=3)
+        first = (edges["cluster"].isna() | ~edges["cluster"].duplicated()).to_numpy()
+        edges, starts = edges[first], starts[first]
+    strengths = edges["strength"].to_numpy()
+    widths = font / 10 * (0.5 + 2 * strengths)
+    opacities = np.clip(3 * strengths - 0.2, 0.18, 1) if crowded else np.clip(0.5 + strengths, 0, 1)
+    colour = colours[max(edges["kernel"], key=list(colours).index)]
+    tail, bend = starts[0], 0.12  # bent, so that opposite arrows stay apart
+    if joint:
+        towards = np.average(starts - end, axis=0, weights=strengths + 1e-9)
+        angle = np.arctan2(towards[1], towards[0]) + 0.35
+        tail, bend = end + np.array([np.cos(angle), np.sin(angle)]) * ([0.5, 0.28] if crowded else 0.55), 0
+        shades = [
+            to_rgba(colours[level], opacity)
+            for level, opacity in zip(edges["kernel"], opacities, strict=True)
+        ]
+        spokes = [[start, tail] for start in starts]
+        ax.add_collection(LineCollection(spokes, colors=shades, linewidths=widths, zorder=2, gid=target))
+        ax.plot(*tail, "o", color=colour, markersize=0.6 * font, zorder=3, gid=target)
+    arrow = FancyArrowPatch(
+        tuple(tail),
+        tuple(end),
+        arrowstyle="-|>",
+        connectionstyle=f"arc3,rad={bend}",
+        patchB=label.get_bbox_patch(),
+        shrinkA=0,
+        shrinkB=1,
+        mutation_scale=1.2 * font,
+        color=colour,
+        alpha=opacities.max(),
+        linewidth=widths.max(),
+        zorder=6 if joint else 4,
+        gid=target,
+    )
+    ax.add_artist(arrow)
+
+
+def _outline(
+    ax: Axes, points: NDArray[np.float64], width: float, name: str, members: list[str], font: float
+) -> None:
+    from scipy.spatial import ConvexHull
+
+    angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    ring = np.column_stack([np.cos(angles) * (width / 2 + 0.15), np.sin(angles) * 0.03 * font])
+    around = (points[:, None] + ring).reshape(-1, 2)
+    hull = around[ConvexHull(around).vertices]
+    ax.add_artist(Polygon(hull, facecolor="#00000010", edgecolor="0.4", linestyle="--", zorder=1, gid=name))
+    if not set(members) <= set(name.split("/")):  # a name that the user gave
+        ax.text(
+            *hull[hull[:, 1].argmax()], literal(name), size=font, ha="center", va="bottom", style="italic"
+        )

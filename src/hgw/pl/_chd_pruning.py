@@ -1,0 +1,68 @@
+"""A target's pruning path."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+
+from hgw._data.chd import KEY
+from hgw._data.containers import Data
+from hgw.get._chd import chd_path
+from hgw.pl._text import literal
+
+
+def chd_pruning(
+    data: Data,
+    target: str,
+    *,
+    group: str | None = None,
+    key: str = KEY,
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the noise ratio with its Z band as candidates are pruned, and the increment that each brings.
+
+    Each step is labelled with the candidate that goes next. The ancestors are those from the dashed line on.
+
+    Parameters
+    ----------
+    data
+        Holds the result of `hgw.tl.chd`.
+    target
+        A gene.
+    group
+        One group of `groupby`.
+    key
+        The `key_added` of the fit.
+    table_key
+        The table of a SpatialData.
+    ax
+        Where to draw.
+
+    Returns
+    -------
+    The axes.
+    """
+    path = chd_path(data, target, group=group, key=key, table_key=table_key)
+    if path.empty:
+        raise ValueError(f"`target`: {target!r} had no candidates, and so has no pruning path.")
+    if ax is None:
+        ax = plt.subplots(figsize=(max(6.5, 3.5 + 0.22 * len(path)), 4), layout="constrained")[1]
+    steps = np.arange(len(path))
+    band = {"fill": True, "color": "0.75", "linewidth": 0.8, "edgecolor": "0.75"}
+    edges = np.arange(len(path) + 1) - 0.5
+    ax.stairs(path["z_high"], edges, baseline=path["z_low"].to_numpy(), label="Z band (5% to 95%)", **band)
+    ax.bar(steps, path["increment"], color="#E69F00", width=0.6, label="increment on removal")
+    ax.plot(steps, path["noise"], "o-", color="#0072B2", markersize=4, label="noise ratio")
+    ax.set_xticks(steps, [literal(name) for name in path["removed"]], rotation=90)
+    for step in steps[path["chosen"]]:
+        ax.axvline(step - 0.5, color="0.2", linestyle="--", linewidth=1, label="ancestors from here")
+        for label in ax.get_xticklabels()[step:]:
+            label.set_fontweight("bold")
+    outcome = f"{path['kernel'].iloc[0]} kernel" + ("" if path["chosen"].any() else ", no ancestors")
+    where = "" if group is None else f" in {literal(group)}"
+    ax.set(
+        xlabel="Candidate removed next", ylabel="Noise ratio", title=f"{literal(target)}{where}: {outcome}"
+    )
+    ax.set(xlim=(-0.7, len(path) - 0.3), ylim=(min(0, path["increment"].min()) - 0.02, 1.04))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax

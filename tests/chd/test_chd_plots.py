@@ -1,0 +1,120 @@
+"""The artists that CHD's plots draw."""
+
+from itertools import combinations
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.patches import FancyArrowPatch, Polygon
+
+import hgw
+from chd import chd_systems as systems
+from hgw.kernels import Linear, Quadratic
+
+POLYNOMIAL = Linear() + Quadratic()
+
+
+@pytest.fixture(scope="module")
+def product():
+    a, b, c, d, e = np.random.default_rng(0).standard_normal((5, 400))
+    adata = systems.as_adata({"$a^$": a, "_b": b, "y": a * b, "c": c, "z": c + 0.2 * d, "alone": e})
+    hgw.tl.chd(adata, kernel=POLYNOMIAL, targets=["y", "z", "alone"])
+    return adata
+
+
+def positions(ax):
+    ax.figure.canvas.draw()
+    return {text.get_text().replace(r"\$", "$"): text.get_position() for text in ax.texts}
+
+
+def test_a_hyperedge_is_one_joint_and_one_arrow(product):
+    ax = hgw.pl.chd_graph(product)
+    places = positions(ax)
+    assert set(places) == set(product.var_names)
+    (spokes,), (joint,) = ax.collections, ax.lines
+    assert {tuple(start) for start, _ in spokes.get_segments()} == {places["$a^$"], places["_b"]}
+    assert {tuple(end) for _, end in spokes.get_segments()} == {tuple(joint.get_xydata()[0])}
+    legend = ax.get_legend()
+    levels = {
+        to_hex(line.get_color()): text.get_text()
+        for line, text in zip(legend.get_lines(), legend.texts, strict=True)
+    }
+    arrows = [patch for patch in ax.patches if isinstance(patch, FancyArrowPatch)]
+    assert {arrow.get_gid(): levels[to_hex(arrow.get_edgecolor())] for arrow in arrows} == {
+        "y": "quadratic",
+        "z": "linear",
+    }
+
+
+def test_genes_choose_hyperedges_on_given_axes(product):
+    ax = plt.subplots()[1]
+    assert hgw.pl.chd_graph(product, genes="_b", ax=ax) is ax
+    assert set(positions(ax)) == {"$a^$", "_b", "y"}
+    assert set(positions(hgw.pl.chd_graph(product, genes="alone"))) == {"alone"}
+    with pytest.raises(KeyError, match="`genes`"):
+        hgw.pl.chd_graph(product, genes="other")
+
+
+def test_an_outline_holds_its_cluster_and_no_other_gene():
+    adata, _ = systems.chain(length=7)
+    clusters = {"$one$": ["g0", "g1", "g2"], "two": ["g4", "g5"]}
+    hgw.tl.chd(adata, kernel=Linear(), clusters=clusters)
+    ax = hgw.pl.chd_graph(adata)
+    places = positions(ax)
+    outlines = {patch.get_gid(): patch.get_path() for patch in ax.patches if isinstance(patch, Polygon)}
+    inside = {
+        name: [gene for gene in adata.var_names if path.contains_point(places[gene])]
+        for name, path in outlines.items()
+    }
+    assert inside == clusters
+    assert set(clusters) < set(places)
+
+
+def test_labels_of_250_genes_stay_apart():
+    adata, _ = systems.chain(n=200, length=250)
+    hgw.tl.chd(adata, kernel=Linear(), max_candidates=3)
+    ax = hgw.pl.chd_graph(adata)
+    assert len(positions(ax)) == 250
+    assert min(text.get_size() for text in ax.texts) >= 7
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+
+
+def test_pruning_shows_the_path(product):
+    ax, path = hgw.pl.chd_pruning(product, "y"), hgw.get.chd_path(product, "y")
+    ax.figure.canvas.draw()
+    band, *bars = ax.patches
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), path["noise"])
+    np.testing.assert_array_equal(
+        [band.get_data().baseline, band.get_data().values], path[["z_low", "z_high"]].T
+    )
+    np.testing.assert_allclose([bar.get_height() for bar in bars], np.diff(path["noise"], append=1))
+    assert {label.get_text() for label in ax.get_xticklabels() if label.get_weight() == "bold"} == {
+        r"\$a^\$",
+        "_b",
+    }
+    assert "no ancestors" in hgw.pl.chd_pruning(product, "alone").get_title()
+    with pytest.raises(KeyError, match="`target`: 'c'"):
+        hgw.pl.chd_pruning(product, "c")
+
+
+def test_differences_show_strengths_and_where_edges_were_found():
+    adata = systems.two_conditions()
+    hgw.tl.chd(adata, kernel=Linear(), groupby="condition")
+    ax, table = hgw.pl.chd_differences(adata), hgw.get.chd_differences(adata)
+    ax.figure.canvas.draw()
+    groups = [label.get_text().replace(r"\$", "$") for label in ax.get_xticklabels()]
+    np.testing.assert_array_equal(
+        ax.images[0].get_array(), [[row[group] for group in groups] for row in table["strengths"]]
+    )
+    dots = {(int(row), groups[int(column)]) for column, row in ax.collections[0].get_offsets()}
+    assert dots == {(row, group) for row, present in enumerate(table["present"]) for group in present}
+
+
+def test_empty_results_say_so():
+    adata = systems.independent("gaussian", 0, n=100, n_genes=45)
+    adata.obs["half"] = np.arange(100) % 2
+    hgw.tl.chd(adata, kernel=Linear(), groupby="half", targets="0")
+    assert hgw.pl.chd_graph(adata, group=1).get_title() == "1, 45 genes without edges"
+    assert "No edge differs" in hgw.pl.chd_differences(adata).texts[0].get_text()
