@@ -1,5 +1,6 @@
 """What plots read: where cells are, and the values that colour them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,21 +42,36 @@ class Places:
 def read_places(
     adata: AnnData, lift: str, library_key: LibraryKey = None, spatial_key: str | None = None
 ) -> Places:
-    """Return coordinates and sections; by default those of the `lift`, which need not be of these very cells."""
+    """Return coordinates and sections; by default those of the `lift`, even if cells were dropped since."""
     if adata.n_obs == 0:
         raise ValueError("`data` has no cells.")
-    params = (find_record(adata, lift) or {}).get("params", {})
-    points = read_points(adata, spatial_key or params.get("spatial_key", keys.SPATIAL))
-    if library_key is None and params.get("library_key") in adata.obs.columns:
+    spatial_key = spatial_key or _lift_params(adata, lift).get("spatial_key", keys.SPATIAL)
+    points, sections = read_points(adata, spatial_key), find_sections(adata, lift, library_key, spatial_key)
+    cells = split_cells(np.asarray(sections.codes))
+    return Places(points, dict(zip(sections.categories, cells, strict=True)))
+
+
+def find_points(adata: AnnData, lift: str, spatial_key: str | None = None) -> NDArray[np.float64] | None:
+    """Return the coordinates, by default those of the `lift`, if there are any."""
+    spatial_key = spatial_key or _lift_params(adata, lift).get("spatial_key", keys.SPATIAL)
+    return read_points(adata, spatial_key) if spatial_key in adata.obsm else None
+
+
+def find_sections(
+    adata: AnnData, lift: str, library_key: LibraryKey = None, spatial_key: str | None = None
+) -> pd.Categorical:
+    """Return each cell's section: by `library_key`, as in the `lift`, or by a column of stacked sections."""
+    params = _lift_params(adata, lift)
+    if library_key is None and params.get("library_key") in list(adata.obs.columns):
         library_key = params["library_key"]
     elif library_key is None and (not params or "library_key" in params):
-        library_key = next(iter(stacked_columns(adata, points)), None)
+        library_key = next(iter(stacked_columns(adata, find_points(adata, lift, spatial_key))), None)
     sections = read_sections(adata, library_key)
-    if library_key:
-        sections = in_palette_order(adata, library_key, sections)
-    return Places(
-        points, dict(zip(sections.categories, split_cells(np.asarray(sections.codes)), strict=True))
-    )
+    return in_palette_order(adata, library_key, sections) if library_key else sections
+
+
+def _lift_params(adata: AnnData, lift: str) -> Mapping[str, Any]:
+    return (find_record(adata, lift) or {}).get("params", {})
 
 
 def in_palette_order(adata: AnnData, key: str, labels: pd.Categorical) -> pd.Categorical:

@@ -1,0 +1,55 @@
+"""The connected patches of niches."""
+
+from hgw._data import keys
+from hgw._data.arguments import check_slot_name
+from hgw._data.containers import Data, editing
+from hgw._data.patches import current_patches, patch_key, write_patches
+
+
+def niche_patches(
+    data: Data,
+    *,
+    niche_key: str = keys.NICHE,
+    key_added: str | None = None,
+    table_key: str | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Give each cell its patch: the cells of its niche that it reaches along the spatial graph within that niche.
+
+    The graph is the lift's, so no patch spans two sections or a pruned gap.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches, after :func:`hgw.tl.niches` or :func:`hgw.pp.lift_hypergraph`.
+    niche_key
+        The column of `obs` with the niches.
+    key_added
+        The column to write; by default `niche_key` and `"_patch"`.
+    table_key
+        The table of a SpatialData that has several.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes:
+
+    - `obs["niche_patch"]`: integers from 0, the largest patch, upwards, as in :func:`hgw.get.niche_patches`;
+      -1 for a cell without a niche.
+    - `uns["niche_patch"]`: the parameters and the number of patches.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(2000, n_sections=2)
+    >>> hgw.pp.lift_hypergraph(adata, library_key="section")
+    >>> hgw.tl.niche_patches(adata, niche_key="section")
+    >>> adata.obs["section_patch"].nunique()
+    2
+    """
+    key = patch_key(niche_key) if key_added is None else key_added
+    check_slot_name("key_added", key, reads=niche_key)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        write_patches(adata, key, current_patches(adata, niche_key)[1], niche_key)
+    return result
