@@ -1,4 +1,4 @@
-"""CHD with its defaults: false edges between independent genes, recovery of graphs, and the ranking of pairs."""
+"""CHD with its defaults: false edges, the recovery of graphs, and the ranking of pairs."""
 
 import argparse
 import sys

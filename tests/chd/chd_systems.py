@@ -10,7 +10,7 @@ import hgw
 
 def as_adata(columns, **obs):
     table = pd.DataFrame(columns)
-    adata = AnnData(table.to_numpy())
+    adata = AnnData(table.to_numpy(copy=True))
     adata.var_names = [str(name) for name in table.columns]
     for key, values in obs.items():
         adata.obs[key] = values

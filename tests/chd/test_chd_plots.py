@@ -72,8 +72,8 @@ def test_an_outline_holds_its_cluster_and_no_other_gene():
 
 
 def test_labels_of_250_genes_stay_apart():
-    adata, _ = systems.chain(n=200, length=250)
-    hgw.tl.chd(adata, kernel=Linear(), max_candidates=3)
+    adata, links = systems.chain(n=200, length=250)
+    hgw.tl.chd(adata, kernel=Linear(), possible_edges=[sorted(pair) for pair in links])
     ax = hgw.pl.chd_graph(adata)
     assert len(positions(ax)) == 250
     assert min(text.get_size() for text in ax.texts) >= 7

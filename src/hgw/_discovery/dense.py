@@ -6,6 +6,9 @@ from scipy.linalg import solve_triangular
 from hgw._discovery.arrays import Floats, Unit, genes_of
 from hgw._discovery.kernels import Gaussian, Level, Mode
 from hgw._discovery.spectrum import SMALLEST_EIGENVALUE, Spectrum
+from hgw._execution.pool import spans
+
+_CACHED_ROWS = 64
 
 
 class Matrices:
@@ -23,8 +26,14 @@ class Matrices:
     def whole(self, genes: list[int]) -> Floats:
         """Return the kernel."""
         matrix = self.flexible(genes)
-        matrix += self.level.polynomial(self.values[:, genes], self.values[:, genes])
+        self.add_polynomial(matrix, genes)
         return matrix
+
+    def add_polynomial(self, matrix: Floats, genes: list[int]) -> None:
+        """Add the constant, linear and quadratic terms."""
+        x = self.values[:, genes]
+        for rows in spans(len(x), _CACHED_ROWS):
+            matrix[rows] += self.level.polynomial(x[rows], x)
 
     def energy_lost(self, units: list[Unit], dual: Floats) -> Floats:
         """Return `a . (K - K without the unit) a` for each unit."""
@@ -48,15 +57,21 @@ class Matrices:
     def _term(self, mode: Mode, genes: list[int]) -> Floats:
         if not isinstance(mode, Gaussian):
             return mode(self.values[:, genes], self.values[:, genes])
-        product = np.full((len(self.values),) * 2, float(mode.scale))
-        for gene in genes:
-            product *= self._factor(mode, gene)
+        product = np.empty((len(self.values),) * 2)
+        factors = [self._factor(mode, gene) for gene in genes]
+        for rows in spans(len(product), _CACHED_ROWS):
+            product[rows] = mode.scale
+            for factor in factors:
+                product[rows] *= factor[rows]
         return product
 
     def _factor(self, mode: Gaussian, gene: int) -> Floats:
         key = (mode.length_scale, gene)
         if key not in self._factors:
-            self._factors[key] = mode.factor(self.values[:, gene], self.values[:, gene])
+            x = self.values[:, gene]
+            factor = self._factors[key] = np.empty((len(x),) * 2)
+            for rows in spans(len(x), _CACHED_ROWS):
+                factor[rows] = mode.factor(x[rows], x)
         return self._factors[key]
 
 

@@ -13,7 +13,7 @@ from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.prediction import Predictor
 from hgw._discovery.scores import pair_scores
 from hgw._discovery.search import search
-from hgw._execution.pool import ordered_results
+from hgw._execution.pool import ordered_map, ordered_results
 
 _VALUES_FOR_THREADS = 50_000
 
@@ -70,6 +70,24 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
         Predictor(cells.read.adjustment, models, support),
         {edge: count / n_resamples for edge, count in seen.items()},
     )
+
+
+def discover_groups(
+    sources: dict[str, Source], plan: Plan, questions: dict[str, Question], n_resamples: int
+) -> dict[str, Discovery]:
+    """Discover each group in turn, passing over those with too few cells."""
+
+    def attempt(group: str) -> Discovery | None:
+        try:
+            return discover(sources[group], plan, questions[group], n_resamples)
+        except TooFewCellsError:
+            return None
+
+    # One at a time, so that only one group's sample is in memory; its targets use the cores.
+    found = ordered_map(attempt, list(sources), n_jobs=1, progress="Groups")
+    return {
+        group: discovery for group, discovery in zip(sources, found, strict=True) if discovery is not None
+    }
 
 
 def _resampled_edges(source: Source, plan: Plan, question: Question, number: int) -> list[tuple[int, int]]:

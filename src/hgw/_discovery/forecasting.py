@@ -19,6 +19,7 @@ from hgw._discovery.selection import EXACT, Bar, Selection, Support
 MOST_UNITS = 8
 """A smooth function of more variables than this cannot be learned from a few thousand cells."""
 _FIRST_RATIO = 0.1
+_FEWEST_TUNING_CELLS = 300
 _STILL_NEEDED = 0.01
 
 
@@ -28,7 +29,6 @@ class _Forecast:
     loss: float
     ratio: float
     """Gamma over the flexible terms' variance."""
-    gamma: float = math.inf
 
 
 def _loss(errors: Floats) -> float:
@@ -39,35 +39,42 @@ def _loss(errors: Floats) -> float:
     return float(squares.mean()) + EXACT
 
 
-def _forecast(
-    matrices: Matrices, y: Floats, units: list[Unit], ratio: float, factors: tuple[float, ...] = (0.1, 10)
-) -> _Forecast:
-    """Forecast with the best gamma, searched from `ratio` in steps of these factors."""
-    if not units:
-        return _Forecast(y, _loss(y), ratio)
-    genes = genes_of(units)
+def _tuned(matrices: Matrices, y: Floats, genes: list[int], ratio: float) -> tuple[Floats, float, float]:
+    """Return the kernel, and the best gamma as such and as a ratio, searched by decades from `ratio`."""
     matrix = matrices.flexible(genes)
     variance = max(float(matrix.diagonal().mean()), EXACT)
-    matrix += matrices.level.polynomial(matrices.values[:, genes], matrices.values[:, genes])
+    matrices.add_polynomial(matrix, genes)
+    # The noise variance does not depend on the number of cells, and half of them cost an eighth.
+    size = max(_FEWEST_TUNING_CELLS, len(y) // 2)
 
-    def attempt(ratio: float) -> _Forecast:
-        errors = forecast_errors(matrix, ratio * variance, y, matrices.level)
-        return _Forecast(errors, _loss(errors), ratio, ratio * variance)
+    def loss(ratio: float) -> float:
+        return _loss(forecast_errors(matrix[:size, :size], ratio * variance, y[:size], matrices.level))
 
-    best = attempt(ratio)
-    for factor in factors:
-        while 5e-8 < best.ratio * factor < 5e2 and (trial := attempt(best.ratio * factor)).loss < best.loss:
-            best = trial
-        if best.ratio != ratio:
+    start, best = ratio, loss(ratio)
+    for factor in (0.1, 10):
+        while 5e-8 < ratio * factor < 5e2 and (trial := loss(ratio * factor)) < best:
+            ratio, best = ratio * factor, trial
+        if ratio != start:
             break
-    return best
+    return matrix, ratio * variance, ratio
+
+
+def _forecast(matrices: Matrices, y: Floats, units: list[Unit], ratio: float) -> _Forecast:
+    errors = y
+    if units:
+        matrix, gamma, ratio = _tuned(matrices, y, genes_of(units), ratio)
+        errors = forecast_errors(matrix, gamma, y, matrices.level)
+    return _Forecast(errors, _loss(errors), ratio)
 
 
 def fit_dual(matrices: Matrices, target: int, genes: list[int], gamma: float | None) -> Floats:
     """Return `(K + gamma I)^-1 y`, by default with the gamma that forecasts best."""
     y = matrices.values[:, target]
-    gamma = gamma or _forecast(matrices, y, [tuple(genes)], _FIRST_RATIO).gamma
-    return cho_solve((factorise(matrices.whole(genes), gamma, matrices.level), True), y, check_finite=False)
+    if gamma is None:
+        matrix, gamma, _ = _tuned(matrices, y, genes, _FIRST_RATIO)
+    else:
+        matrix = matrices.whole(genes)
+    return cho_solve((factorise(matrix, gamma, matrices.level).T, False), y, check_finite=False)
 
 
 def _structure_left(matrices: Matrices, residual: Floats, units: list[Unit]) -> float:
@@ -107,7 +114,7 @@ def select_flexible(
     # A weak ancestor shows only once the strong ones are fitted well.
     while ancestors and (more := _newcomers(suggest(forecast.errors, False), tried, len(ancestors))):
         tried, units = tried + more, [*ancestors, *more]
-        wider = _forecast(matrices, y, units, forecast.ratio, (0.1,))
+        wider = _forecast(matrices, y, units, forecast.ratio)
         if wider.loss > (1 - bar.effect) * forecast.loss:
             break
         added, wider = _eliminate(matrices, y, units, more, wider, simpler, bar)
@@ -138,7 +145,7 @@ def _eliminate(
     late = slice(len(y) // 4, len(y))
     for unit in doubted[::-1]:
         others = [other for other in units if other != unit]
-        without = _forecast(matrices, y, others, forecast.ratio, (10,))  # with less signal, more noise
+        without = _forecast(matrices, y, others, forecast.ratio)
         term = without.errors - forecast.errors
         effect = 1 - forecast.loss / without.loss
         pvalue = bar.n_candidates * weigh(without.errors[late], term[late]).pvalue

@@ -30,6 +30,6 @@ def sachs(*, path: str | PathLike[str] | None = None) -> AnnData:
 
     file = pooch.retrieve(URL, f"sha256:{SHA256}", fname="SachsData.csv", path=path or pooch.os_cache("hgw"))
     table = pd.read_csv(file)
-    adata = AnnData(table.to_numpy())
+    adata = AnnData(table.to_numpy(copy=True))
     adata.var_names = [name.strip("$") for name in table.columns]
     return adata

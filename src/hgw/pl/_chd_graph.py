@@ -94,15 +94,15 @@ def chd_graph(
     if ax is None:
         ax = plt.subplots(figsize=np.maximum(high - low + [0.1, 0.7], [4.5, 2.5]), layout="constrained")[1]
     else:
-        font *= min(1, *(ax.bbox.size / ax.figure.dpi / (high - low)))
+        font *= min(1, *(np.array(ax.bbox.size) / ax.figure.dpi / (high - low)))
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
 
     places = dict(zip(shown, points, strict=True))
     box = {"boxstyle": "round,pad=0.25", "facecolor": "white", "edgecolor": "0.45", "linewidth": 0.6}
     labels = {
-        gene: ax.text(*places[gene], literal(gene), size=font, ha="center", va="center", bbox=box, zorder=5)
-        for gene in shown
+        gene: ax.text(x, y, literal(gene), size=font, ha="center", va="center", bbox=box, zorder=5)
+        for gene, (x, y) in places.items()
     }
     levels = list(dict.fromkeys([*result.params["levels"], *edges["kernel"]]))
     colours = {level: _COLOURS[place % len(_COLOURS)] for place, level in enumerate(levels)}
@@ -185,6 +185,5 @@ def _outline(
     hull = around[ConvexHull(around).vertices]
     ax.add_artist(Polygon(hull, facecolor="#00000010", edgecolor="0.4", linestyle="--", zorder=1, gid=name))
     if not set(members) <= set(name.split("/")):  # a name that the user gave
-        ax.text(
-            *hull[hull[:, 1].argmax()], literal(name), size=font, ha="center", va="bottom", style="italic"
-        )
+        x, y = hull[hull[:, 1].argmax()]
+        ax.text(x, y, literal(name), size=font, ha="center", va="bottom", style="italic")

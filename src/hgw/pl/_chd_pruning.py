@@ -48,9 +48,10 @@ def chd_pruning(
     if ax is None:
         ax = plt.subplots(figsize=(max(6.5, 3.5 + 0.22 * len(path)), 4), layout="constrained")[1]
     steps = np.arange(len(path))
-    band = {"fill": True, "color": "0.75", "linewidth": 0.8, "edgecolor": "0.75"}
-    edges = np.arange(len(path) + 1) - 0.5
-    ax.stairs(path["z_high"], edges, baseline=path["z_low"].to_numpy(), label="Z band (5% to 95%)", **band)
+    edges, low = np.arange(len(path) + 1) - 0.5, path["z_low"].to_numpy()
+    ax.stairs(
+        path["z_high"], edges, baseline=low, fill=True, color="0.75", lw=0.8, label="Z band (5% to 95%)"
+    )
     ax.bar(steps, path["increment"], color="#E69F00", width=0.6, label="increment on removal")
     ax.plot(steps, path["noise"], "o-", color="#0072B2", markersize=4, label="noise ratio")
     ax.set_xticks(steps, [literal(name) for name in path["removed"]], rotation=90)

@@ -24,9 +24,9 @@ from hgw._data.chd_depths import are_logged_counts, with_depth
 from hgw._data.chd_models import describe_kernel
 from hgw._data.chd_tables import tabulate, tabulate_contrasts
 from hgw._data.containers import Data, editing
-from hgw._discovery.cells import FEWEST_CELLS, TooFewCellsError
+from hgw._discovery.cells import FEWEST_CELLS
 from hgw._discovery.contrasts import compare
-from hgw._discovery.discover import Question, discover
+from hgw._discovery.discover import Question, discover, discover_groups
 from hgw._discovery.kernels import Gaussian, Kernel, Linear, Quadratic, levels_of
 from hgw._discovery.plan import Plan
 from hgw._discovery.pruning import ANCESTOR_CHOOSERS, KERNEL_CHOOSERS, Chooser
@@ -200,15 +200,17 @@ def chd(
         sources = inputs.split_groups(adata, groupby, panel.source(design))
         plan = replace(plan, alpha=plan.alpha / len(question.targets) / max(1, len(sources)))
 
-        discoveries = {}
-        for group, source in sources.items():
-            if earlier is not None:
-                question = replace(question, first_stage=earlier.links(group if groupby else None, names))
-            try:
-                discoveries[group] = discover(source, plan, question, n_resamples)
-            except TooFewCellsError:
-                if groupby is None:
-                    raise
+        questions = dict.fromkeys(sources, question)
+        if earlier is not None:
+            for group in earlier.groups or sources:
+                links = earlier.links(group if groupby else None, names)
+                questions[group] = replace(question, first_stage=links)
+        if groupby is None:
+            discoveries = {
+                group: discover(sources[group], plan, questions[group], n_resamples) for group in sources
+            }
+        else:
+            discoveries = discover_groups(sources, plan, questions, n_resamples)
         if not discoveries:
             raise ValueError(f"`groupby`: no group has {FEWEST_CELLS} cells more than the covariates use up.")
         tables = tabulate(
