@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from hgw._data import keys
 from hgw._data.arguments import as_list, listing
@@ -15,6 +14,7 @@ from hgw._data.feature_inputs import Labels, read_level
 from hgw._data.lineage import find_source
 from hgw._data.niches import read_niches
 from hgw._data.records import find_record
+from hgw._niches.profiles import members
 
 MOST_NICHES = 1000
 _READABLE_TYPES = 40
@@ -40,7 +40,7 @@ def feature_params(adata: AnnData, niche_key: str) -> Mapping[str, Any]:
 
 
 def features_behind(adata: AnnData, niche_key: str) -> str:
-    """Return the name of the features that the niches were found in; the default one if none is on record."""
+    """Return the name of the features that the niches were found in, or else the default one."""
     return find_source(adata, niche_key, "normalized") or keys.FEATURES
 
 
@@ -77,10 +77,8 @@ def read_cell_types(adata: AnnData, labels: str | None, niche_key: str) -> Label
 
 def count_cell_types(niches: pd.Categorical, level: Labels) -> pd.DataFrame:
     """Return niches x cell types: the numbers of cells, or the sums of their proportions."""
-    cells = np.flatnonzero(niches.codes >= 0)
-    shape = (len(niches.categories), len(niches))
-    members = sparse.csr_array((np.ones(len(cells)), (niches.codes[cells], cells)), shape=shape)
-    return pd.DataFrame((members @ level.shares).toarray(), niches.categories, level.names)
+    counts = members(np.asarray(niches.codes), len(niches.categories)) @ level.shares
+    return pd.DataFrame(counts.toarray(), niches.categories, level.names)
 
 
 def _read_types(adata: AnnData, key: str) -> Labels:

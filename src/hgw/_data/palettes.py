@@ -29,3 +29,8 @@ def write_palette(adata: AnnData, key: str, colors: Sequence[str]) -> None:
     """Store the colours of `obs[key]`, unless that would copy a view whole or put a slash in a key."""
     if colors and not adata.is_view and "/" not in str(key):
         adata.uns[keys.NicheKeys(key).colors] = list(colors)
+
+
+def drop_palette(adata: AnnData, key: str) -> None:
+    """Forget the colours of `obs[key]`."""
+    adata.uns.pop(keys.NicheKeys(key).colors, None)

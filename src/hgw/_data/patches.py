@@ -9,6 +9,7 @@ from hgw._data.cell_types import read_ordered_niches
 from hgw._data.drawing import read_lifted
 from hgw._data.hypergraph import lift_behind
 from hgw._data.lineage import lineage
+from hgw._data.profiles import check_replaceable
 from hgw._data.records import write_record
 from hgw._niches.shapes import find_patches
 
@@ -27,6 +28,7 @@ def current_patches(adata: AnnData, niche_key: str) -> tuple[pd.Categorical, NDA
 
 def write_patches(adata: AnnData, key: str, patches: NDArray[np.int32], niche_key: str) -> None:
     """Store each cell's patch."""
+    check_replaceable(adata, key, "n_patches")
     adata.obs[key] = patches
     write_record(
         adata,

@@ -68,7 +68,7 @@ def niche_borders(data: Data, *, niche_key: str = keys.NICHE, table_key: str | N
 def niche_patches(
     data: Data, *, min_cells: int = 1, niche_key: str = keys.NICHE, table_key: str | None = None
 ) -> pd.DataFrame:
-    """Return the connected patches of the niches as they are now. :func:`hgw.tl.niche_patches` need not have run.
+    """Return the connected patches of the niches as they are now, whether or not they were stored.
 
     Parameters
     ----------
@@ -83,8 +83,8 @@ def niche_patches(
 
     Returns
     -------
-    A row for each patch, the largest first: its number, `patch`, which :func:`hgw.tl.niche_patches` gives its
-    cells; `niche`; `section`; `n_cells`; its `share` of the niche's cells; and its centre, `x`, `y` and any `z`.
+    A row for each patch, the largest first: its number, `patch`, as in :func:`hgw.tl.niche_patches`;
+    `niche`; `section`; `n_cells`; its `share` of the niche's cells; and its centre, `x`, `y` and any `z`.
 
     Examples
     --------

@@ -30,8 +30,8 @@ def niche_composition(
     data
         An AnnData or SpatialData with niches.
     labels
-        A column of `obs` with cell types, or a key of `obsm` with their proportions. By default those that the
-        features used (of several levels, the finest with at most 40 types), or else a column like `cell_type`.
+        A column of `obs` with cell types, or a key of `obsm` with their proportions. By default those of
+        the features (of several levels, the finest with at most 40 types), or a column like `cell_type`.
     max_types
         How many types get a colour: those with the largest share of any niche. The rest are one hatched part.
     niche_key
@@ -80,5 +80,5 @@ def niche_composition(
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.spines["left"].set_visible(False)
     name_rows(ax, niches.categories, colors_of(adata, niche_key, niches.categories))
-    add_legend(panels, handles, names, level.key)
+    add_legend(panels, handles, names, level.key, right=0.25)
     return panels.finish_one()

@@ -1,4 +1,4 @@
-"""Axes of a set size in inches, their keys, and a figure that grows to hold whatever is written around them."""
+"""Axes of a set size in inches, their keys, and a figure that grows to hold what is written around them."""
 
 import math
 from collections.abc import Sequence
@@ -121,13 +121,18 @@ def dot(color: str, marker: str = "o", size: float = 6) -> Line2D:
 
 
 def add_legend(
-    panels: Panels, handles: Sequence[Artist], names: Sequence[object], title: str = "", *, down: float = 0
+    panels: Panels,
+    handles: Sequence[Artist],
+    names: Sequence[object],
+    title: str = "",
+    *,
+    right: float = 0.08,
 ) -> Legend:
-    """Put a legend to the right of the panels, `down` inches from the top, in as many columns as it needs."""
+    """Put a legend some inches to the `right` of the panels, in as many columns as it needs."""
     if (more := len(names) - _MOST_LEGEND_ENTRIES) > 0:
         handles = [*handles[:_MOST_LEGEND_ENTRIES], dot("none")]
         names = [*names[:_MOST_LEGEND_ENTRIES], f"and {more:,} more"]
-    n_rows = max(12, int(panels.height / _LEGEND_ROW) - 1, math.ceil(len(names) / 5))
+    n_rows = max(16, int(panels.height / _LEGEND_ROW) - 1, math.ceil(len(names) / 5))
     ax = panels.corner
     legend = ax.legend(
         handles,
@@ -135,7 +140,7 @@ def add_legend(
         title=literal(title),
         loc="upper left",
         bbox_to_anchor=(1, 1),
-        bbox_transform=ax.transAxes + _shift(ax, 0.08, -down),
+        bbox_transform=ax.transAxes + _shift(ax, right, 0),
         ncols=max(1, math.ceil(len(names) / n_rows)),
         alignment="left",
         frameon=False,

@@ -95,7 +95,7 @@ def read_paint(
     vmin: float | None = None,
     vmax: float | None = None,
 ) -> Paint:
-    """Return the colours of all cells by a column of `obs` or a gene; categories outside `groups` are grey."""
+    """Return the cells' colours by a column of `obs` or a gene; categories outside `groups` are grey."""
     values = read_values(adata, color, layer)
     if not isinstance(values, pd.Categorical):
         if groups is not None:

@@ -32,16 +32,16 @@ def wavelets(
     table_key: str | None = None,
     ax: Target = None,
 ) -> list[Axes]:
-    """Draw one hyperedge feature on a section, and the bands that add up to it, from the finest to the coarsest.
+    """Draw one hyperedge feature on a section, and the bands that add up to it, the finest first.
 
-    Stored coefficients are used if they are up to date. Otherwise those of this feature are computed, and not kept.
+    Stored coefficients are used if they are up to date. Otherwise this feature's are computed, and not kept.
 
     Parameters
     ----------
     data
         An AnnData or SpatialData after :func:`hgw.tl.niche_features` or :func:`hgw.tl.niches`.
     feature
-        A gene (its mean), a cell type, or a column name of :func:`hgw.get.niche_features`; by default the first.
+        A gene (its mean), a cell type, or a column of :func:`hgw.get.niche_features`; by default the first.
     section
         The section; by default the first.
     scales

@@ -14,7 +14,7 @@ def niche_patches(
     table_key: str | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Give each cell its patch: the cells of its niche that it reaches along the spatial graph within that niche.
+    """Give each cell its patch: the cells that it reaches along the spatial graph without leaving its niche.
 
     The graph is the lift's, so no patch spans two sections or a pruned gap.
 

@@ -1,0 +1,82 @@
+"""The genes that describe a column of niches, and the names that it is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import pandas as pd
+from anndata import AnnData
+from anndata.utils import make_index_unique
+
+from hgw._data.arguments import as_list
+from hgw._data.cell_types import feature_params
+from hgw._data.expression import Expression, median_total, open_expression
+from hgw._data.lineage import lineage
+from hgw._data.palettes import drop_palette, palette_order, read_palette, write_palette
+from hgw._data.records import find_record, write_record
+
+
+def find_genes(adata: AnnData, niche_key: str, layer: str | None) -> Expression | None:
+    """Return the genes of `layer`; by default of the layer that the features used, or else of `X`."""
+    used = feature_params(adata, niche_key).get("layer")
+    return open_expression(adata, layer=used if layer is None and used in list(adata.layers) else layer)
+
+
+def read_marker_values(
+    adata: AnnData,
+    niche_key: str,
+    *,
+    genes: str | Sequence[str] | None,
+    layer: str | None,
+    normalize: bool | Literal["auto"],
+    n_jobs: int | None,
+) -> Expression:
+    """Return genes as the features read them: scaled and logged on the fly, unless they are already."""
+    if not isinstance(normalize, bool) and normalize != "auto":
+        raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
+    expression = find_genes(adata, niche_key, layer)
+    if expression is None:
+        raise ValueError("There are no genes to find markers among. See `hgw.get.niche_enrichment` instead.")
+    if genes is not None and not as_list(genes):
+        raise ValueError("`genes` is empty. Leave it out to take all genes.")
+    wanted = None if genes is None else pd.unique(expression.locate(genes, "genes"))
+    # Told apart as `var_names_make_unique` would, since tables and plots know a gene by its name.
+    expression = replace(
+        expression, names=make_index_unique(pd.Index(expression.names, dtype=object)).to_numpy(str)
+    )
+    survey = expression.survey(n_jobs)
+    if survey.are_unlogged if normalize == "auto" else normalize:
+        if survey.has_negatives:
+            raise ValueError(
+                "`normalize=True` needs values that are not negative; these look scaled already."
+            )
+        expression = expression.logged(survey.totals, median_total(survey.totals))
+    return expression if wanted is None else expression.take(wanted)
+
+
+def check_replaceable(adata: AnnData, key: str, field: str) -> None:
+    """Raise a `ValueError` if `uns[key]` is a result of another kind than those that have this `field`."""
+    if (record := find_record(adata, key)) is not None and field not in record:
+        raise ValueError(f"`key_added={key!r}` would overwrite another kind of result. Choose another name.")
+
+
+def names_key(niche_key: str) -> str:
+    """Return the default name of the `obs` column with the names of `niche_key`."""
+    return f"{niche_key}_name"
+
+
+def write_names(
+    adata: AnnData, key: str, niches: pd.Categorical, names: list[str], params: Mapping[str, Any]
+) -> None:
+    """Store the niches `params["niche_key"]` under new names, with their colours."""
+    source = params["niche_key"]
+    order, stored = palette_order(adata, source), read_palette(adata, source)
+    adata.obs[key] = pd.Categorical.from_codes(
+        niches.codes, pd.Index(names, dtype=object), ordered=niches.ordered
+    )
+    drop_palette(adata, key)
+    if len(stored) >= len(order):
+        write_palette(adata, key, [stored[order.index(name)] for name in niches.categories])
+    if key != source:
+        table = pd.DataFrame({"niche": niches.categories, "name": names})
+        write_record(adata, key, params=params, names=table, lineage=lineage(adata, source, names))

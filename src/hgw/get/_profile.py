@@ -1,0 +1,221 @@
+"""What sets each niche apart: its cell types, its genes and its scale."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from hgw._data import keys
+from hgw._data.arguments import Seed, check_integer, resolve_seed
+from hgw._data.cell_types import read_cell_types, read_ordered_niches
+from hgw._data.containers import Data, get_table
+from hgw._data.drawing import find_points, find_sections, read_lifted
+from hgw._data.hypergraph import lift_behind
+from hgw._data.profiles import read_marker_values
+from hgw._data.space import LibraryKey
+from hgw._niches.profiles import Strata, enrichment, markers
+from hgw._niches.reach import measure_reach
+
+
+def niche_enrichment(
+    data: Data,
+    *,
+    labels: str | None = None,
+    library_key: LibraryKey = None,
+    niche_key: str = keys.NICHE,
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Return how much more or less of each cell type each niche has than the whole tissue.
+
+    There are no p-values: cells are not replicates, and the niches were found in these same data.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches.
+    labels
+        A column of `obs` with cell types, or a key of `obsm` with their proportions. By default those of
+        the features (of several levels, the finest with at most 40 types), or a column like `cell_type`.
+    library_key
+        The column of `obs` whose groups are counted as sections, such as the donors; by default the lift's.
+    niche_key
+        The column of `obs` with the niches. Cells without a niche or a type are left out.
+    table_key
+        The table of a SpatialData that has several.
+
+    Returns
+    -------
+    A row for each `niche` and `cell_type`, the most enriched first:
+
+    - `n_cells`, their `share` of the niche, and the type's `share_overall`.
+    - `log2_enrichment`: of `n_cells` over the number that `share_overall` would give, each plus one.
+    - `n_sections`: the sections that have this niche and another, and `n_sections_enriched`: those in which
+      the type's share is higher in the niche than in the rest.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000)
+    >>> hgw.get.niche_enrichment(adata, labels="Class", niche_key="domain").shape
+    (18, 8)
+    """
+    adata = get_table(data, table_key)
+    niches, level = read_ordered_niches(adata, niche_key), read_cell_types(adata, labels, niche_key)
+    columns = enrichment(level.shares, _strata(adata, niches, niche_key, library_key))
+    if level.key in adata.obs:
+        columns["n_cells"] = columns["n_cells"].astype(np.int64)
+    return _long(niches, "cell_type", level.names, columns, by="log2_enrichment")
+
+
+def niche_markers(
+    data: Data,
+    *,
+    n_genes: int | None = 10,
+    genes: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    normalize: bool | Literal["auto"] = "auto",
+    library_key: LibraryKey = None,
+    niche_key: str = keys.NICHE,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Return the genes that are highest in each niche's cells against those of all other niches.
+
+    There are no p-values: cells are not replicates, and the niches were found in these same data.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches.
+    n_genes
+        How many to list for each niche; `None` for all.
+    genes
+        The genes to choose among; by default all but control probes.
+    layer
+        A layer to use in place of `X`; by default the one that the features used.
+    normalize
+        Whether to scale cells to the median total and take log1p; by default only if they are not yet.
+    library_key
+        The column of `obs` whose groups are counted as sections, such as the donors; by default the lift's.
+    niche_key
+        The column of `obs` with the niches. Cells without one are left out.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+
+    Returns
+    -------
+    A row for each `niche` and `gene`, the largest effect first:
+
+    - `effect`: Cohen's d, the difference of `mean` and `mean_elsewhere` over the root of the two
+      variances' average. It is NaN where there is no other niche.
+    - `share_expressing` and `share_expressing_elsewhere`: of cells with a value above 0.
+    - `n_sections`: the sections that have this niche and another, and `n_sections_higher`: those in which
+      the mean is higher in the niche than in the rest. A batch effect does not raise this.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000)
+    >>> hgw.get.niche_markers(adata, n_genes=2, niche_key="domain").shape
+    (12, 9)
+    """
+    adata = get_table(data, table_key)
+    n_genes = None if n_genes is None else check_integer("n_genes", n_genes, 1)
+    niches = read_ordered_niches(adata, niche_key)
+    strata = _strata(adata, niches, niche_key, library_key)
+    values = read_marker_values(
+        adata, niche_key, genes=genes, layer=layer, normalize=normalize, n_jobs=n_jobs
+    )
+    columns = markers(values.read, values.blocks(), len(values.names), strata, n_jobs)
+    return _long(niches, "gene", values.names, columns, by="effect", most=n_genes)
+
+
+def niche_scales(
+    data: Data,
+    *,
+    niche_key: str = keys.NICHE,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Return the diffusion scale at which each niche stands out: fine for a focus, coarse for a layer.
+
+    It is the number of steps of the hypergraph's walk that halves the niche's contrast with its section. Half
+    of the wavelet energy of the niche's map lies in finer bands, and half in coarser ones. It is estimated
+    from a sample of walks.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches, after :func:`hgw.tl.niches` or :func:`hgw.pp.lift_hypergraph`.
+    niche_key
+        The column of `obs` with the niches.
+    rng
+        The seed. The result does not depend on `n_jobs`.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+
+    Returns
+    -------
+    A row for each `niche`:
+
+    - `scale`: the steps, which are longer the larger the lift's `k`. NaN for a niche that fills every piece
+      of tissue in which it lies, and infinite beyond 65,536.
+    - `length`: the root mean square distance walked in them, in the units of the coordinates. It is about the
+      radius of a round focus, or the thickness of a thin layer.
+    - `n_cells`: the mean number of cells within that distance of a cell of the niche.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(6000, n_sections=1, n_layers=2)
+    >>> hgw.pp.lift_hypergraph(adata, k=1)
+    >>> scales = hgw.get.niche_scales(adata, niche_key="domain").set_index("niche")["length"]
+    >>> bool(scales["islet"] < scales["layer 1"])
+    True
+    """
+    adata, seed = get_table(data, table_key), resolve_seed(rng)
+    niches, lift = read_ordered_niches(adata, niche_key), lift_behind(adata, niche_key)
+    incidence, graph, _ = read_lifted(adata, lift)
+    labels, sections = np.asarray(niches.codes), np.asarray(find_sections(adata, lift).codes)
+    reach = measure_reach(incidence, graph, labels, sections, find_points(adata, lift), seed, n_jobs)
+    names = pd.Categorical(niches.categories, niches.categories)
+    return pd.DataFrame(
+        {"niche": names, "scale": reach.steps, "length": reach.length, "n_cells": reach.n_cells}
+    )
+
+
+def _strata(adata: AnnData, niches: pd.Categorical, niche_key: str, library_key: LibraryKey) -> Strata:
+    sections = find_sections(adata, lift_behind(adata, niche_key), library_key)
+    return Strata.of(np.asarray(niches.codes), np.asarray(sections.codes))
+
+
+def _long(
+    niches: pd.Categorical,
+    what: str,
+    names: NDArray[np.str_],
+    columns: Mapping[str, NDArray[Any]],
+    *,
+    by: str,
+    most: int | None = None,
+) -> pd.DataFrame:
+    """Turn matrices of niches x `names` into a table, with each niche's `most` highest rows `by` a column."""
+    order = np.argsort(-columns[by], axis=1, kind="stable")[:, :most]
+    rows, picked = np.repeat(np.arange(len(order)), order.shape[1]), order.ravel()
+    return pd.DataFrame(
+        {
+            "niche": pd.Categorical.from_codes(rows, niches.categories),
+            what: pd.Categorical(names[picked], pd.unique(names[np.unique(picked)].astype(object))),
+            **{
+                name: np.broadcast_to(values, columns[by].shape)[rows, picked]
+                for name, values in columns.items()
+            },
+        }
+    )

@@ -1,0 +1,58 @@
+"""Charts with a row for each niche."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+
+from hgw.pl._colors import colors_of
+from hgw.pl._figure import Panels, name_columns, name_rows, open_panels, style
+from hgw.pl._text import literal
+
+CELL = 0.2
+"""The height of a row, in inches."""
+
+
+def open_rows(
+    ax: Axes | None,
+    adata: AnnData,
+    niche_key: str,
+    niches: Sequence[str],
+    width: float,
+    *,
+    x: str = "",
+    row: float = CELL,
+) -> Panels:
+    """Return one panel with the niches down its side."""
+    colors = colors_of(adata, niche_key, niches)
+    panels = open_panels(ax, (width, row * len(niches)))
+    style(panels.corner, x=x, y=literal(niche_key))
+    panels.corner.spines["left"].set_visible(False)
+    name_rows(panels.corner, niches, colors)
+    return panels
+
+
+def cell_size(shape: tuple[int, ...]) -> float:
+    """Return the side of a matrix's cells, in inches: larger where there are few."""
+    return float(np.clip(1.3 / max(shape), CELL, 2 * CELL))
+
+
+def draw_matrix(
+    ax: Axes, table: pd.DataFrame, scale: ScalarMappable, colors: Sequence[str] | None = None
+) -> None:
+    """Fill a cell for each value of niches x columns, and name the columns."""
+    x, y = np.arange(table.shape[1] + 1) - 0.5, np.arange(len(table) + 1) - 0.5
+    ax.pcolormesh(x, y, table.to_numpy(float), cmap=scale.cmap, norm=scale.norm, edgecolors="white", lw=0.4)
+    ax.spines["bottom"].set_visible(False)
+    name_columns(ax, table.columns, colors)
+
+
+def as_matrix(table: pd.DataFrame, columns: str, values: str) -> pd.DataFrame:
+    """Return niches x `columns`, both in the order of their categories."""
+    rows, across = table["niche"].cat, table[columns].cat
+    matrix = np.full((len(rows.categories), len(across.categories)), np.nan)
+    matrix[rows.codes, across.codes] = table[values]
+    return pd.DataFrame(matrix, rows.categories, across.categories)

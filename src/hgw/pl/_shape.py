@@ -1,0 +1,117 @@
+"""Where niches lie: their borders and their patches."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
+
+from hgw._data import keys
+from hgw._data.containers import Data, get_table
+from hgw.get import _shape as tables
+from hgw.pl._colors import colors_of
+from hgw.pl._figure import FONT, add_colorbar, add_legend, dot
+from hgw.pl._matrix import as_matrix, cell_size, draw_matrix, open_rows
+from hgw.pl._scatter import gradient
+
+_MOST_TO_ANNOTATE = 15
+_WIDEST_DOT = 17
+
+
+def niche_borders(
+    data: Data, *, niche_key: str = keys.NICHE, table_key: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw :func:`hgw.get.niche_borders` as a heat map: each row divides a niche's border among the others.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches, after :func:`hgw.tl.niches` or :func:`hgw.pp.lift_hypergraph`.
+    niche_key
+        The column of `obs` with the niches.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000)
+    >>> hgw.pp.lift_hypergraph(adata, library_key="section")
+    >>> hgw.pl.niche_borders(adata, niche_key="domain").get_xlabel()
+    'Neighbour'
+    """
+    adata = get_table(data, table_key)
+    shares = as_matrix(tables.niche_borders(adata, niche_key=niche_key), "neighbor", "share")
+    values, annotated = shares.fillna(0).to_numpy(), len(shares) <= _MOST_TO_ANNOTATE
+    paint = gradient("", values.ravel(), "Blues", 0, values.max() or 1)
+    side = max(cell_size(shares.shape), 0.26 * annotated)
+    panels = open_rows(ax, adata, niche_key, shares.index, side * len(shares), x="Neighbour", row=side)
+    (ax,) = panels.axes
+    draw_matrix(ax, shares, paint.scale, colors_of(adata, niche_key, shares.columns))
+    for row, column in np.argwhere(annotated & (values > 0)):
+        percent, dark = 100 * values[row, column], values[row, column] > 0.6 * values.max()
+        text = f"{percent:.0f}" if percent >= 1 else "<1"
+        ax.text(
+            column, row, text, ha="center", va="center", size=FONT - 1, color="white" if dark else "black"
+        )
+    bar = add_colorbar(ax, paint.scale, "Share of the border")
+    bar.ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return panels.finish_one()
+
+
+def niche_patches(
+    data: Data, *, niche_key: str = keys.NICHE, table_key: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw :func:`hgw.get.niche_patches`: the share of each niche's cells that lie in patches of each size.
+
+    Sizes are grouped by doubling: 1, 2 to 3, 4 to 7 and so on.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches, after :func:`hgw.tl.niches` or :func:`hgw.pp.lift_hypergraph`.
+    niche_key
+        The column of `obs` with the niches.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        Where to draw; by default in a new figure.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000)
+    >>> hgw.pp.lift_hypergraph(adata, library_key="section")
+    >>> hgw.pl.niche_patches(adata, niche_key="domain").get_xlabel()
+    'Cells in the patch'
+    """
+    adata = get_table(data, table_key)
+    table = tables.niche_patches(adata, niche_key=niche_key)
+    niches, rows = table["niche"].cat.categories, table["niche"].cat.codes.to_numpy()
+    classes = table.groupby([rows, np.log2(table["n_cells"]).astype(int)])
+    shares, sizes = classes["share"].sum(), classes["n_cells"].mean()
+    at, colors = shares.index.get_level_values(0), colors_of(adata, niche_key, niches)
+    panels = open_rows(ax, adata, niche_key, niches, 3.4, x="Cells in the patch", row=0.26)
+    (ax,) = panels.axes
+    areas = np.maximum(_WIDEST_DOT**2 * shares, 2)
+    ax.scatter(sizes, at, areas, [colors[row] for row in at], linewidths=0, zorder=2)
+    ax.set(xscale="log", xlim=(0.7, max(10, 2 * sizes.max())))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.grid(axis="y", color="#e8e8e8", linewidth=0.6)
+    ax.set_axisbelow(True)
+    for row, count in enumerate(np.bincount(rows)):
+        note = f"{count:,} patch{'es' * int(count != 1)}"
+        ax.text(1.02, row, note, transform=ax.get_yaxis_transform(), va="center", size=FONT - 1)
+    examples = [0.05, 0.2, 0.5]
+    handles = [dot("#999999", size=_WIDEST_DOT * share**0.5) for share in examples]
+    add_legend(panels, handles, [f"{share:.0%}" for share in examples], "Share of cells", right=1)
+    return panels.finish_one()

@@ -1,0 +1,95 @@
+"""Readable names for niches."""
+
+import numpy as np
+
+from hgw._data import keys
+from hgw._data.arguments import check_integer, check_slot_name
+from hgw._data.cell_types import count_cell_types, find_cell_types, read_ordered_niches
+from hgw._data.containers import Data, editing
+from hgw._data.profiles import check_replaceable, find_genes, names_key, read_marker_values, write_names
+from hgw._niches.naming import compose_names, telling_genes, telling_types
+from hgw._niches.profiles import Strata, markers
+
+
+def name_niches(
+    data: Data,
+    *,
+    labels: str | None = None,
+    n_terms: int = 2,
+    layer: str | None = None,
+    niche_key: str = keys.NICHE,
+    key_added: str | None = None,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Name each niche after the cell types that set it apart, or its markers where there are no cell types.
+
+    Names read like `"beta + alpha"`, or `"Mixed"` where nothing stands out. Niches that would share a name
+    get a marker or a further type in brackets, and failing that a number.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData with niches.
+    labels
+        A column of `obs` with cell types, or a key of `obsm` with their proportions. By default those of
+        the features (of several levels, the finest with at most 40 types), or a column like `cell_type`.
+    n_terms
+        The most types or genes to join.
+    layer
+        A layer to find markers in, in place of `X`; by default the one that the features used.
+    niche_key
+        The column of `obs` with the niches.
+    key_added
+        The column to write; by default `niche_key` and `"_name"`. Give `niche_key` itself to rename in place.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes:
+
+    - `obs["niche_name"]`: the niches in the same order, which every function takes as a `niche_key`.
+    - `uns["niche_name_colors"]`: the niches' colours, if they have any yet.
+    - `uns["niche_name"]`: the parameters, and under `"names"` each `niche` with its `name`; not in place.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000)
+    >>> hgw.tl.name_niches(adata, labels="Subclass", niche_key="domain")
+    >>> adata.obs["domain_name"].nunique()
+    6
+    """
+    key = names_key(niche_key) if key_added is None else key_added
+    check_slot_name("key_added", key)
+    n_terms = check_integer("n_terms", n_terms, 1)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        if key != niche_key:
+            check_replaceable(adata, key, "names")
+        niches, level = read_ordered_niches(adata, niche_key), find_cell_types(adata, labels, niche_key)
+        has_genes = find_genes(adata, niche_key, layer) is not None
+
+        def genes() -> list[dict[str, float]]:
+            values = read_marker_values(
+                adata, niche_key, genes=None, layer=layer, normalize="auto", n_jobs=n_jobs
+            )
+            strata = Strata.of(np.asarray(niches.codes), np.zeros(len(niches), np.intp))
+            found = markers(values.read, values.blocks(), len(values.names), strata, n_jobs)
+            return telling_genes(found["effect"], list(values.names))
+
+        if level is not None:
+            terms = telling_types(count_cell_types(niches, level).to_numpy(), list(level.names))
+        elif has_genes:
+            terms = genes()
+        else:
+            raise ValueError("There are no genes or cell types to name the niches after. Pass `labels`.")
+        names = compose_names(terms, n_terms, genes if level is not None and has_genes else lambda: terms)
+        params = {"niche_key": niche_key, "labels": level and level.key, "n_terms": n_terms, "layer": layer}
+        write_names(adata, key, niches, names, params)
+    return result
