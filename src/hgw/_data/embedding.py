@@ -22,9 +22,7 @@ from hgw._niches.signals import Signals
 def as_signals(features: Features) -> Signals:
     """Tell the embedding which features are counts of labels and which are means of genes."""
     kinds = features.columns["kind"]
-    return Signals(
-        features.tissue, features.blocks, np.asarray(kinds == COMPOSITION), np.asarray(kinds == MEAN)
-    )
+    return Signals(features.field, np.asarray(kinds == COMPOSITION), np.asarray(kinds == MEAN))
 
 
 def write_embedding(
@@ -67,7 +65,11 @@ def read_components(
     columns = open_columns(adata, key, "use_rep")
     columns.survey(n_jobs)
     values = columns.read_dense(slice(0, adata.n_obs))
-    if read_projection(adata, key) is not None:
+    if (
+        "lineage" in (record := find_record(adata, key) or {})
+        and "band_columns" not in record
+        and "columns" not in record
+    ):
         return np.asarray(values, dtype=np.float32)
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"`use_rep`: `obsm[{key!r}]` is the same for all cells.")

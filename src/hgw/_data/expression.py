@@ -1,9 +1,9 @@
 """Expression as users keep it: dense, sparse or on disk, read a block of cells at a time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,17 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.arguments import as_list, check_key, listing
-from hgw._execution.pool import ordered_map, ordered_results, spans
+from hgw._execution.cluster import is_dask
+from hgw._execution.pool import portable_results, spans
+from hgw._execution.storage import in_memory, load
+from hgw._hypergraph.source import Source
+
+R = TypeVar("R")
 
 _CONTROL_PROBE = re.compile("blank|negcontrol|negprb", re.IGNORECASE)
-_LARGEST_LOGARITHM = 25  # log2 of a million counts is 20
-_BLOCK_VALUES = 2**20
+LARGEST_LOGARITHM = 25  # log2 of a million counts is 20
+_BLOCK_VALUES, _LAZY_BLOCK_VALUES = 2**20, 2**24
+_FEWEST_LAZY_BLOCKS = 8
 _EXPRESSION_BINS = 20
 
 
@@ -44,9 +50,7 @@ class Expression:
 
     def read(self, rows: slice | NDArray[np.integer]) -> Any:
         """Return these cells' values, read-only: an array, or a CSR array where the matrix is sparse."""
-        block = _take_rows(self.matrix, rows)
-        if not np.array_equal(self.columns, np.arange(block.shape[1])):
-            block = block[:, self.columns] if sparse.issparse(block) else block.take(self.columns, axis=1)
+        block = load(self.matrix, rows, self.columns)
         if self.size_factors is None:
             return block
         factors = self.size_factors[rows]
@@ -64,7 +68,29 @@ class Expression:
     def blocks(self) -> list[slice]:
         """Return runs of cells that are small enough to read at once."""
         n_cells, n_variables = self.matrix.shape
-        return spans(n_cells, max(256, _BLOCK_VALUES // max(1, n_variables)))
+        if in_memory(self.matrix):
+            return spans(n_cells, max(256, _BLOCK_VALUES // max(1, n_variables)))
+        step = 1 + min(_LAZY_BLOCK_VALUES // n_variables, n_cells // _FEWEST_LAZY_BLOCKS)
+        chunk = self.matrix.chunksize[0] if is_dask(self.matrix) else 1
+        return spans(n_cells, step // chunk * chunk or step)
+
+    def map_blocks(
+        self, task: Callable[["Expression", slice], R], *, n_jobs: int | None, progress: str
+    ) -> Iterator[R]:
+        """Yield `task(cells, rows)` for each block, where `cells` is the expression of those `rows` alone."""
+
+        def pack(rows: slice) -> tuple[Expression, slice]:
+            factors = None if self.size_factors is None else self.size_factors[rows]
+            return replace(self, matrix=self.matrix[rows], size_factors=factors), rows
+
+        blocks = self.blocks()
+        return portable_results(
+            lambda packed: task(*packed), pack, blocks, reads=self.matrix, n_jobs=n_jobs, progress=progress
+        )
+
+    def source(self) -> Source:
+        """Return the same values, for the kernels."""
+        return Source(self.matrix, self.columns, self.size_factors)
 
     def take(self, positions: NDArray[np.integer]) -> Self:
         """Keep the variables at these positions of `names`."""
@@ -84,18 +110,18 @@ class Expression:
 
     def survey(self, n_jobs: int | None) -> Survey:
         """Read all values once; raise a `ValueError` that names the variables where some are not finite."""
-        parts = ordered_map(self._survey_block, self.blocks(), n_jobs=n_jobs, progress="Reading expression")
+        parts = self.map_blocks(Expression._survey_block, n_jobs=n_jobs, progress="Reading expression")
         totals, lowest, highest, whole = zip(*parts, strict=True)
         counts = min(lowest) >= 0 and all(whole)
-        unlogged = counts or (min(lowest) >= 0 and max(highest) > _LARGEST_LOGARITHM)
+        unlogged = counts or (min(lowest) >= 0 and max(highest) > LARGEST_LOGARITHM)
         return Survey(np.concatenate(totals), min(lowest) < 0, bool(counts), bool(unlogged))
 
     def _survey_block(self, rows: slice) -> tuple[NDArray[np.float64], float, float, bool]:
-        block = self.read(rows)
+        block = self.read(slice(None))
         values = block.data if sparse.issparse(block) else block
         lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
         if not np.isfinite([lowest, highest]).all():
-            broken = self.names[~np.isfinite(self.read_dense(rows)).all(axis=0)]
+            broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
             raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
         whole = values.dtype.kind != "f" or bool((np.rint(values) == values).all())
         return block.sum(axis=1, dtype=np.float64), lowest, highest, whole
@@ -107,7 +133,7 @@ class Expression:
 
     def most_variable(self, n_genes: int, n_jobs: int | None) -> Self:
         """Keep the genes whose variance most exceeds that of genes with a similar mean, in their order."""
-        sums = sum(ordered_results(self._moments, self.blocks(), n_jobs=n_jobs, progress="Variable genes"))
+        sums = sum(self.map_blocks(Expression._moments, n_jobs=n_jobs, progress="Variable genes"))
         mean, square = np.asarray(sums) / self.matrix.shape[0]
         variance = pd.Series(square - mean**2)
         variance = variance[variance > 1e-12 * square]
@@ -118,7 +144,7 @@ class Expression:
         return self.take(np.sort(excess.nlargest(n_genes).index.to_numpy()))
 
     def _moments(self, rows: slice) -> NDArray[np.float64]:
-        block = self.read(rows).astype(np.float64)
+        block = self.read(slice(None)).astype(np.float64)
         return np.stack([block.sum(axis=0), (block * block).sum(axis=0)])
 
 
@@ -164,6 +190,8 @@ def median_total(totals: NDArray[np.float64]) -> float:
 
 def _by_rows(matrix: Any) -> Any:
     """Convert other sparse formats once: each block of rows would cost a pass over all of them."""
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(matrix)
     if not sparse.issparse(matrix):
         return matrix
     rows = sparse.csr_array(matrix)
@@ -171,19 +199,3 @@ def _by_rows(matrix: Any) -> Any:
         rows = rows.copy()
         rows.sum_duplicates()
     return rows
-
-
-def _take_rows(matrix: Any, rows: slice | NDArray[np.integer]) -> Any:
-    if isinstance(matrix, np.ndarray):
-        return np.asarray(matrix)[rows]
-    if sparse.issparse(matrix):
-        return matrix[rows]
-    if not isinstance(rows, slice):  # files are read in ascending order
-        ascending, places = np.unique(rows, return_inverse=True)
-        return _loaded(matrix[ascending])[places]
-    return _loaded(matrix[rows])
-
-
-def _loaded(block: Any) -> Any:
-    block = block.compute() if hasattr(block, "compute") else block
-    return sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)

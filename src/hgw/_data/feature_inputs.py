@@ -15,8 +15,9 @@ from hgw._data.expression import Expression, median_total, open_columns, open_ex
 from hgw._data.labels import read_labels
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.features import Block, PairCorrelations, PerColumn, diffusion_correlation
-from hgw._hypergraph.pairs import coexpressed_pairs
+from hgw._hypergraph.pairs import coexpressed_pairs, shifted_moments
 from hgw._hypergraph.sections import Section
+from hgw._hypergraph.source import Source
 
 KINDS = MEAN, PAIR, DIFFUSION, COMPOSITION = (
     "mean",
@@ -56,13 +57,13 @@ class FeatureInputs:
         blocks: list[Block] = []
         for kind in self.kinds:
             if kind == PAIR and self.paired is not None and self.pairs is not None:
-                blocks.append(PairCorrelations(self.paired.read, self.pairs))
+                blocks.append(PairCorrelations(self.paired.source(), self.pairs))
             elif kind == COMPOSITION:
                 shares = sparse.hstack([level.shares for level in self.labels], format="csr")
-                blocks.append(PerColumn(shares.__getitem__, shares.shape[1], Section.sum))
+                blocks.append(PerColumn(Source.whole(shares), Section.sum))
             elif self.genes is not None:
                 feature: Callable[..., Any] = Section.mean if kind == MEAN else diffusion_correlation
-                blocks.append(PerColumn(self.genes.read, len(self.genes.names), feature))
+                blocks.append(PerColumn(self.genes.source(), feature))
         return blocks
 
     def columns(self) -> pd.DataFrame:
@@ -191,7 +192,13 @@ def _pairs(
         check_choice("gene_pairs", gene_pairs, ("all", "chd"))
     if gene_pairs is None:
         among = chosen if len(chosen.names) <= _PAIRS_AMONG else chosen.most_variable(_PAIRS_AMONG, n_jobs)
-        pairs = coexpressed_pairs(among.read_dense, among.blocks(), n_jobs)
+        origin = among.read_dense(slice(0, 1))
+        moments = among.map_blocks(
+            lambda cells, _: shifted_moments(cells.read_dense(slice(None)), origin),
+            n_jobs=n_jobs,
+            progress="Gene pairs",
+        )
+        pairs = coexpressed_pairs(np.asarray(sum(moments)) / adata.n_obs)
     elif isinstance(gene_pairs, str) and gene_pairs == "all":
         n_pairs = len(chosen.names) * (len(chosen.names) - 1) // 2
         require_memory(

@@ -1,7 +1,7 @@
 """Hyperedge features in an AnnData: as a matrix, or as a record from which they are computed when needed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,22 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.expression import open_columns
+from hgw._data.expression import LARGEST_LOGARITHM, open_columns
 from hgw._data.feature_inputs import FeatureInputs, gather_inputs
 from hgw._data.hypergraph import lift_behind, read_tissue
 from hgw._data.lineage import is_outdated, lineage
 from hgw._data.records import find_record, write_record
-from hgw._hypergraph.features import Block, PerColumn, Stored, as_given
-from hgw._hypergraph.sections import Tissue
+from hgw._hypergraph.features import PerColumn, as_given
+from hgw._hypergraph.field import Field
+
+_RUNS, _RUN = 32, 128
 
 
 @dataclass(frozen=True)
 class Features:
     """Signals on the hyperedges of a tissue."""
 
-    tissue: Tissue
-    blocks: list[Block]
+    field: Field
     columns: pd.DataFrame
 
 
@@ -49,6 +50,7 @@ def write_features(
         columns=inputs.columns(),
         normalized=inputs.target_total is not None,
         target_total=inputs.target_total,
+        **_for_transfer(inputs, adata.n_obs),
         lineage=_identity(adata, lift, inputs),
     )
 
@@ -62,18 +64,15 @@ def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
     if is_outdated(adata, key):
         raise ValueError(f"{key!r} was made on an earlier hypergraph. Run `hgw.tl.niche_features` again.")
     if record is not None and "normalized" in record and key not in adata.obsm:
-        return Features(tissue, recorded_inputs(adata, key, n_jobs).blocks(), record["columns"])
+        return Features(Field(tissue, recorded_inputs(adata, key, n_jobs).blocks()), record["columns"])
     values = open_columns(adata, key, "use_rep")
-    matrix = values.matrix
     is_ours = record is not None and len(record.get("columns", ())) == len(values.names)
     if is_ours and record is not None:
         columns = record["columns"]
     else:
         values.survey(n_jobs)
         columns = pd.DataFrame({"kind": "given", "name": values.names, "level": ""})
-    if isinstance(matrix, np.ndarray) and matrix.dtype == np.float32 and matrix.flags.c_contiguous:
-        return Features(tissue, [Stored(np.asarray(matrix))], columns)
-    return Features(tissue, [PerColumn(values.read, len(values.names), as_given)], columns)
+    return Features(Field(tissue, [PerColumn(values.source(), as_given)]), columns)
 
 
 def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInputs:
@@ -92,6 +91,24 @@ def column_names(columns: pd.DataFrame) -> pd.Index:
     """Return names such as `mean:Gad1` and `composition:cell_type:Astrocyte`."""
     parts = columns[["kind", "level", "name"]].itertuples(index=False)
     return pd.Index([":".join(filter(None, map(str, part))) for part in parts])
+
+
+def _for_transfer(inputs: FeatureInputs, n_cells: int) -> dict[str, Any]:
+    """Return the genes and pairs by name and, for logarithms, each gene's mean in a cell before they were taken."""
+    used = [genes for genes in (inputs.genes, inputs.paired) if genes is not None]
+    if not used:
+        return {}
+    columns, first = np.unique(np.concatenate([genes.columns for genes in used]), return_index=True)
+    genes = replace(used[0], columns=columns, names=np.concatenate([genes.names for genes in used])[first])
+    # Runs of cells, which a file gives quickly, spread over all sections.
+    starts = np.unique(np.linspace(0, max(0, n_cells - _RUN), _RUNS).astype(int))
+    values = genes.read_dense(np.unique((starts[:, None] + np.arange(min(_RUN, n_cells))).ravel()))
+    are_logs = values.min() >= 0 and values.max() <= LARGEST_LOGARITHM
+    return {
+        "genes": genes.names,
+        "pairs": None if inputs.paired is None else inputs.paired.names[np.asarray(inputs.pairs)],
+        "abundances": np.expm1(values, dtype=np.float64).mean(axis=0) if are_logs else None,
+    }
 
 
 def _identity(adata: AnnData, lift: str, inputs: FeatureInputs) -> dict[str, Any]:

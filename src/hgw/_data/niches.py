@@ -25,6 +25,8 @@ def write_niches(
     write_labels(adata, key, niches.labels)
     adata.obs[slots.confidence] = niches.confidence
     adata.obs[slots.leaf] = niches.tree.leaves.astype(np.int32)
+    niche_of_leaf = np.empty(len(niches.tree.linkage) + 1, np.intp)
+    niche_of_leaf[niches.tree.leaves] = niches.labels
     write_record(
         adata,
         key,
@@ -33,6 +35,7 @@ def write_niches(
         mixture=asdict(niches.mixture),
         largest_distance=niches.largest_distance,
         linkage=niches.tree.linkage,
+        niche_of_leaf=niche_of_leaf,
         stability=stability,
         lineage=lineage(adata, params["use_rep"], dict(params)),
     )
@@ -40,11 +43,12 @@ def write_niches(
 
 def write_labels(adata: AnnData, key: str, labels: NDArray[np.integer], names: Any = None) -> None:
     """Store a column of niches, named "0", "1", ... by default, and drop colours that were chosen for others."""
-    names = pd.Index(list(map(str, range(labels.max() + 1) if names is None else names)), dtype=object)
+    given = pd.Index(list(map(str, range(labels.max() + 1) if names is None else names)), dtype=object)
+    codes, names = given.factorize()
     colors = keys.NicheKeys(key).colors
     if len(adata.uns.get(colors, names)) != len(names):
         del adata.uns[colors]
-    adata.obs[key] = pd.Categorical.from_codes(labels, names)
+    adata.obs[key] = pd.Categorical.from_codes(codes[labels], names)
 
 
 def read_niches(adata: AnnData, key: str) -> pd.Categorical:

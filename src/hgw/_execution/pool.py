@@ -1,17 +1,22 @@
-"""An ordered map over threads."""
+"""An ordered map over threads, or over the user's Dask cluster."""
 
 import numbers
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from hgw._execution.cluster import client_for, remote_results
+
 T = TypeVar("T")
+U = TypeVar("U")
 R = TypeVar("R")
 
 _QUIET_SECONDS = 2
@@ -47,26 +52,62 @@ def ordered_results(
     if getattr(_thread, "in_pool", False):
         yield from map(task, items)
         return
-    with threadpool_limits(1, user_api="blas"):
+    with _libraries(len(sys.modules)).limit(limits=1, user_api="blas"):
         results = _threaded(task, items, workers) if workers > 1 else map(task, items)
-        if progress is None:
-            yield from results
-        else:
-            yield from tqdm(results, desc=progress, total=len(items), delay=_QUIET_SECONDS, leave=False)
+        yield from _with_progress(results, progress, len(items))
+
+
+def portable_results(
+    task: Callable[[U], R],
+    pack: Callable[[T], U],
+    items: Sequence[T],
+    *,
+    reads: Any,
+    n_jobs: int | None,
+    progress: str,
+) -> Iterator[R]:
+    """Yield `task(pack(item))` for each item: on the user's cluster if it can read the matrix `reads`, else here.
+
+    `pack` runs here and cuts out what one task needs, so `task` must hold on to nothing large.
+    """
+    if (client := client_for(reads)) is None:
+        return ordered_results(lambda item: task(pack(item)), items, n_jobs=n_jobs, progress=progress)
+    results = remote_results(client, partial(_as_pool_task, task), map(pack, items))
+    return _with_progress(results, progress, len(items))
+
+
+def _as_pool_task(task: Callable[[T], R], item: T) -> R:
+    _thread.in_pool = True
+    try:
+        return task(item)
+    finally:
+        _thread.in_pool = False
 
 
 def _threaded(task: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
-    pool = ThreadPoolExecutor(workers, "hgw", initializer=lambda: setattr(_thread, "in_pool", True))
+    pool = ThreadPoolExecutor(workers, "hgw")
     waiting: deque[Future[R]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(task, item))
-            if len(waiting) > 4 * workers:
+            waiting.append(pool.submit(_as_pool_task, task, item))
+            if len(waiting) > 2 * workers:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _with_progress(results: Iterator[R], label: str | None, total: int) -> Iterator[R]:
+    if label is None:
+        return results
+    return iter(tqdm(results, desc=label, total=total, delay=_QUIET_SECONDS, leave=False))
+
+
+@lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """Find the loaded BLAS libraries. That takes milliseconds, so it is done again only after an import."""
+    return ThreadpoolController()
 
 
 def spans(length: int, step: int) -> list[slice]:

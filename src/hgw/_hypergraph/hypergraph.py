@@ -216,7 +216,7 @@ class Hypergraph:
 
         def transform_tile(columns: slice) -> None:
             tile = new_tile(len(rows), dtype)
-            read_columns(matrix, rows, columns.start, columns.stop, tile)
+            read_columns(matrix, rows, np.arange(columns.start, columns.stop), tile)
             write(walk, tile, out, rows, columns)
 
         ordered_map(transform_tile, spans(matrix.shape[1], WIDTH), n_jobs=n_jobs)

@@ -85,18 +85,15 @@ class Tissue:
             lambda index: task(self.section(index)), self.cells, n_jobs=n_jobs, progress=progress
         )
 
-    def collect(
-        self, task: Callable[[Section], NDArray[Any]], *, n_jobs: int | None, progress: str
-    ) -> NDArray[Any]:
-        """Return the rows that `task` gives for each section, in the order of the cells."""
-        out = None
-        for rows, values in self.map(
-            lambda section: (section.rows, task(section)), n_jobs=n_jobs, progress=progress
-        ):
-            if out is None:
-                out = np.empty((self.n_cells, *values.shape[1:]), values.dtype)
-            out[rows] = values
-        return np.asarray(out)
+    def part(self, indices: range) -> tuple["Tissue", NDArray[np.intp]]:
+        """Return some sections as a tissue of their own, and its cells' rows in this one."""
+        rows = np.sort(np.concatenate([self.cells[index] for index in indices]))
+        cells = [np.searchsorted(rows, self.cells[index]) for index in indices]
+        incidence = self.incidence[rows].astype(bool)
+        incidence = incidence[:, rows]
+        if incidence.nnz != (self.incidence.indptr[rows + 1] - self.incidence.indptr[rows]).sum():
+            raise ValueError("A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again.")
+        return Tissue(incidence, cells, None if self.points is None else self.points[rows]), rows
 
 
 def map_sections(

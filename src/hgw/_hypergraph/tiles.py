@@ -174,15 +174,21 @@ def correlate_members(plan: Plan, x: Tile, y: Tile, out: Tile) -> None:
 
 
 @kernel
-def read_columns(matrix: NDArray[Any], rows: NDArray[np.intp], start: int, stop: int, out: Tile) -> None:
-    """Copy `matrix[rows, start:stop]` into a tile, and zeros into the rest of it."""
+def read_columns(matrix: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp], out: Tile) -> None:
+    """Copy `matrix[rows][:, columns]` into a tile, and zeros into the rest of it."""
+    first, middle, last = columns[0], columns[len(columns) // 2], columns[-1]
+    unbroken = (columns == np.arange(first, first + len(columns))).all()
     for i in range(len(rows)):
-        ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)]
-        for column in (start, start + WIDTH // 2, stop - 1):
+        row, ahead = np.uint64(rows[i]), rows[min(i + _ROWS_AHEAD, len(rows) - 1)]
+        for column in (first, middle, last):
             _prefetch(matrix, ahead, column)
         _store(out, i, _full(out, 0))
-        for j in range(np.uint64(stop - start)):
-            out[i, j] = matrix[rows[i], np.uint64(start) + j]
+        if unbroken:
+            for j in range(np.uint64(len(columns))):
+                out[i, j] = matrix[row, np.uint64(first) + j]
+        else:
+            for j in range(len(columns)):
+                out[i, j] = matrix[row, np.uint64(columns[j])]
 
 
 @kernel
@@ -209,3 +215,14 @@ def write_columns(
             _store(last, 0, values)
             for j in range(stop - start):
                 matrix[rows[i], start + j] = last[0, j]
+
+
+@kernel
+def column_means(tile: Tile, less: Tile | None = None, squared: bool = False) -> NDArray[np.float64]:
+    """Return each column's mean of `tile - less`, or of its square, added up in float64."""
+    sums = np.zeros(WIDTH)
+    for i in range(len(tile)):
+        for j in range(WIDTH):
+            value = np.float64(tile[i, j] if less is None else tile[i, j] - less[i, j])
+            sums[j] += value * value if squared else value
+    return sums / len(tile)

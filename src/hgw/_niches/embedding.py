@@ -8,16 +8,18 @@ first and only the directions are diffused.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
+from operator import iadd
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from hgw._hypergraph.features import Stored, map_tiles
+from hgw._hypergraph.features import map_tiles, stored
 from hgw._hypergraph.sections import Section, Tissue
-from hgw._hypergraph.tiles import WIDTH, Tile, new_tile
-from hgw._niches.signals import Sample, Signals, draw_sample, second_moments
+from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
+from hgw._niches.signals import Sample, Signals, TileMap, draw_sample, second_moments
 
 _RIDGE = 2.0  # in units of a feature's own noise; without it, directions fit the quirks of the noise
 _SCALES = (0, 1, 2, 4, 8, 16, 32)
@@ -72,18 +74,16 @@ def project(
     """Return the features, less their section's row of `origins`, times `directions`."""
     weights = directions.astype(np.float32)
 
-    def of_section(section: Section) -> NDArray[np.float32]:
+    def of_section(section: Section, tiles: TileMap) -> NDArray[np.float32]:
         def part(columns: slice, tile: Tile) -> NDArray[np.float32]:
-            values = tile[:, : columns.stop - columns.start]
-            values -= origins[section.index, columns].astype(np.float32)
-            return values @ weights[columns]
+            width = columns.stop - columns.start
+            tile -= np.pad(origins[section.index, columns], (0, WIDTH - width)).astype(np.float32)
+            return tile[:, :width] @ weights[columns]
 
-        total = np.zeros((len(section.rows), weights.shape[1]), np.float32)
-        for product in signals.tiles(part, section, n_jobs):
-            total += product
-        return total
+        return reduce(iadd, tiles(part))
 
-    return signals.tissue.collect(of_section, n_jobs=n_jobs, progress="Projecting features")
+    task = signals.as_task(of_section, n_jobs)
+    return signals.field.collect(task, weights.shape[1], n_jobs=n_jobs, progress="Projecting features")
 
 
 def filter_bands(
@@ -104,7 +104,7 @@ def filter_bands(
                 total += level * weights[columns.start : columns.start + WIDTH]
             components[section.rows, columns] = total[:, : columns.stop - columns.start]
 
-        list(map_tiles(combine, [Stored(components)], section, n_jobs=n_jobs))
+        list(map_tiles(combine, stored(components), section, n_jobs=n_jobs))
 
     list(tissue.map(of_section, n_jobs=n_jobs, progress="Weighting bands"))
 
@@ -152,8 +152,10 @@ def _choose_scales(
     white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
     left, energies = [], []
     for finer, coarser in pairwise(_levels(section, section.mean(white), np.array(_SCALES))):
-        left.append(float(_energy(coarser).mean()))  # 1 over the number of cells that this scale averages
-        energies.append(max(float(_energy(finer - coarser).mean()), 1e-12))
+        left.append(
+            float(column_means(coarser, None, True).mean())
+        )  # 1 over the number of cells that this scale averages
+        energies.append(max(float(column_means(finer, coarser, True).mean()), 1e-12))
         signal = strengths[:2].mean() * energies[0] - left[0]
         if left[-1] < 1 / _FOCAL_CELLS:
             before = left[-2] if len(left) > 1 else float(np.mean(1 / section.sizes))
@@ -177,11 +179,12 @@ def _band_weights(
     def of_section(section: Section) -> NDArray[np.float64]:
         def band_energies(columns: slice, tile: Tile) -> NDArray[np.float64]:
             energies = [
-                _energy(finer - coarser) for finer, coarser in pairwise(_levels(section, tile, scales))
+                column_means(finer, coarser, True)
+                for finer, coarser in pairwise(_levels(section, tile, scales))
             ]
             return len(tile) * np.reshape(energies, (-1, WIDTH))[:, : columns.stop - columns.start]
 
-        return np.hstack(list(map_tiles(band_energies, [Stored(components)], section, n_jobs=n_jobs)))
+        return np.hstack(list(map_tiles(band_energies, stored(components), section, n_jobs=n_jobs)))
 
     energies = np.asarray(sum(tissue.map(of_section, n_jobs=n_jobs, progress="Measuring bands"))) + 1e-30
     weights = (1 - noise_energies[:, None] * energies[:1] / energies).clip(0)
@@ -193,8 +196,3 @@ def _levels(section: Section, tile: Tile, scales: NDArray[np.intp]) -> Iterator[
     for steps in np.diff(scales, prepend=0):
         tile = section.smooth(tile, steps)
         yield tile
-
-
-def _energy(tile: Tile) -> NDArray[np.float64]:
-    """Return each column's mean square."""
-    return np.square(tile).mean(axis=0, dtype=np.float64)

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hgw._hypergraph.features import Block, map_tiles
+from hgw._hypergraph.field import Field, Task
 from hgw._hypergraph.sections import Section, Tissue
-from hgw._hypergraph.tiles import Tile
+from hgw._hypergraph.tiles import Tile, column_means
 from hgw._niches.shifts import sensitivity_of_means, technical_part
 
 R = TypeVar("R")
+TileMap: TypeAlias = Callable[[Callable[[slice, Tile], Any]], Iterator[Any]]
 
-_SAMPLED_CELLS = 2**15
+_SAMPLED_CELLS, _MANY_FEATURES = 2**15, 1000
 _ROUNDING = 1e-5
 
 
@@ -22,22 +25,34 @@ _ROUNDING = 1e-5
 class Signals:
     """Features on a tissue, with counts taken per cell of their hyperedge."""
 
-    tissue: Tissue
-    blocks: list[Block]
+    field: Field
     is_count: NDArray[np.bool_]
     is_mean: NDArray[np.bool_]
 
-    def tiles(self, task: Callable[[slice, Tile], R], section: Section, n_jobs: int | None) -> Iterator[R]:
-        """Yield `task(columns, tile)` for each tile of a section's features."""
+    @property
+    def tissue(self) -> Tissue:
+        """The hypergraph."""
+        return self.field.tissue
 
-        def per_cell(columns: slice, tile: Tile) -> R:
-            counts = self.is_count[columns]
-            if counts.any():
-                values = tile[:, : len(counts)]
-                np.divide(values, section.sizes[:, None], out=values, where=True if counts.all() else counts)
-            return task(columns, tile)
+    def as_task(self, work: Callable[[Section, TileMap], R], n_jobs: int | None) -> Task[R]:
+        """Return a task that gives `work` a section, and a map over the tiles of its signals."""
+        is_count = self.is_count  # the task must not hold on to the field
 
-        return map_tiles(per_cell, self.blocks, section, n_jobs=n_jobs)
+        def task(blocks: list[Block], section: Section) -> R:
+            def per_cell(use: Callable[[slice, Tile], Any], columns: slice, tile: Tile) -> Any:
+                counts = is_count[columns]
+                if counts.any():
+                    values = tile[:, : len(counts)]
+                    np.divide(
+                        values, section.sizes[:, None], out=values, where=True if counts.all() else counts
+                    )
+                return use(columns, tile)
+
+            return work(
+                section, lambda use: map_tiles(partial(per_cell, use), blocks, section, n_jobs=n_jobs)
+            )
+
+        return task
 
 
 @dataclass(frozen=True)
@@ -78,36 +93,40 @@ class Sample:
 
 def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
     """Pass over the features once."""
-    share = min(1, _SAMPLED_CELLS / signals.tissue.n_cells)
+    n_cells, n_features = signals.tissue.n_cells, len(signals.is_count)
+    share = _sample_size(n_cells, n_features) / n_cells
 
-    def summarise(section: Section) -> tuple[Any, ...]:
+    def summarise(section: Section, tiles: TileMap) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         n = len(section.rows)
-        size = int(np.ceil(share * n))
+        size = min(n, int(np.ceil(share * n)))
         chosen = np.arange(size) * n // size
-        bands, mean = np.empty((2, size, len(signals.is_count)), np.float32), np.empty(len(signals.is_count))
+        bands, mean = np.empty((2, size, n_features), np.float32), np.empty(n_features)
 
         def keep(columns: slice, tile: Tile) -> None:
             width = columns.stop - columns.start
-            mean[columns] = tile.mean(axis=0, dtype=np.float64)[:width]
+            mean[columns] = column_means(tile)[:width]
             smooth = section.smooth(tile)[chosen, :width]
             bands[0, :, columns] = tile[chosen, :width] - smooth
             bands[1, :, columns] = smooth - mean[columns].astype(np.float32)
 
-        list(signals.tiles(keep, section, n_jobs))
+        list(tiles(keep))
         return bands, mean
 
-    bands, means = zip(
-        *signals.tissue.map(summarise, n_jobs=n_jobs, progress="Sampling features"), strict=True
-    )
+    parts = signals.field.map(signals.as_task(summarise, n_jobs), n_jobs=n_jobs, progress="Sampling features")
+    bands, means = zip(*(summary for _, summary in parts), strict=True)
     sections = np.repeat(np.arange(len(bands)), [part.shape[1] for part in bands])
-    shares = np.array([len(cells) for cells in signals.tissue.cells]) / signals.tissue.n_cells
+    shares = np.array([len(cells) for cells in signals.tissue.cells]) / n_cells
     fine, smooth = np.concatenate(bands, axis=1)
     return Sample(fine, smooth, sections, np.stack(means), shares)
 
 
 def sample_bytes(n_cells: int, n_features: int) -> int:
     """Return the memory that the sample and the matrices made from it take."""
-    return 16 * min(n_cells, _SAMPLED_CELLS) * n_features + 48 * n_features**2
+    return 16 * _sample_size(n_cells, n_features) * n_features + 48 * n_features**2
+
+
+def _sample_size(n_cells: int, n_features: int) -> int:
+    return min(n_cells, _SAMPLED_CELLS // 2 if n_features > _MANY_FEATURES else _SAMPLED_CELLS)
 
 
 def second_moments(values: NDArray[np.float32]) -> NDArray[np.float64]:

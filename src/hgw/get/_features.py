@@ -34,9 +34,7 @@ def niche_features(data: Data, *, key: str = keys.FEATURES, table_key: str | Non
     if key in adata.obsm:
         return pd.DataFrame(adata.obsm[key], adata.obs_names, names, copy=True)
     features = open_features(adata, key, None)
-    return pd.DataFrame(
-        feature_matrix(features.tissue, features.blocks, None), adata.obs_names, names, copy=False
-    )
+    return pd.DataFrame(feature_matrix(features.field, None), adata.obs_names, names, copy=False)
 
 
 def wavelet_band(

@@ -19,7 +19,7 @@ from hgw._hypergraph import graph as graphs
 from hgw._hypergraph.lift import neighbourhoods
 from hgw._hypergraph.sections import map_sections, split_cells
 
-_BUILT = ("voronoi", "delaunay", "knn", "radius")
+BUILT_GRAPHS = ("voronoi", "delaunay", "knn", "radius")
 _DEFAULT_NEIGHBORS = 6
 
 
@@ -103,7 +103,7 @@ def lift_hypergraph(
         )
         if graph is None:
             graph = keys.SQUIDPY_GRAPH if keys.SQUIDPY_GRAPH in adata.obsp else "voronoi"
-        check_choice("graph", graph, [*_BUILT, *adata.obsp])
+        check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
         connect = _connector(graph, n_neighbors, radius, n_jobs)
         stored = read_graph(adata, graph) if connect is None else None
         needs_points = stored is None or spatial_key in adata.obsm or spatial_key != keys.SPATIAL

@@ -12,6 +12,7 @@ from hgw._data.feature_inputs import gather_inputs
 from hgw._data.features import write_features
 from hgw._data.hypergraph import read_tissue
 from hgw._execution.memory import require_memory
+from hgw._hypergraph.field import Field
 from hgw._hypergraph.transform import feature_matrix
 
 
@@ -104,8 +105,8 @@ def niche_features(
         inputs = gather_inputs(adata, **params, n_jobs=n_jobs)
         if gene_pairs is not None and inputs.paired is not None and not isinstance(gene_pairs, str):
             params["gene_pairs"] = inputs.paired.names[np.asarray(inputs.pairs)]
-        blocks = inputs.blocks()
-        if (n_features := sum(block.n_columns for block in blocks)) == 0:
+        field = Field(tissue, inputs.blocks())
+        if (n_features := field.n_columns) == 0:
             raise ValueError("`features`: there are no gene pairs to correlate.")
         if store:
             require_memory(
@@ -113,6 +114,6 @@ def niche_features(
                 what=f"{n_features:,} features of {adata.n_obs:,} hyperedges",
                 way_out="Pass `store=False`, or fewer `genes`, `gene_pairs` or `features`.",
             )
-        matrix = feature_matrix(tissue, blocks, n_jobs) if store else None
+        matrix = feature_matrix(field, n_jobs) if store else None
         write_features(adata, key_added, inputs, matrix, lift=hypergraph_key, params=params)
     return result

@@ -71,7 +71,7 @@ def hyperedge_wavelets(
             way_out="Use fewer features or `scales`, or go straight to `hgw.tl.niche_embedding`, which "
             "never holds them all.",
         )
-        coefficients = wavelet_matrix(features.tissue, features.blocks, scales, n_jobs)
+        coefficients = wavelet_matrix(features.field, scales, n_jobs)
         write_wavelets(
             adata, key_added, coefficients, columns=features.columns, scales=scales, use_rep=use_rep
         )

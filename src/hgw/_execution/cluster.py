@@ -1,0 +1,64 @@
+"""An ordered map over the user's Dask cluster. We use a `Client` that exists, and never start one."""
+
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def is_dask(matrix: Any) -> bool:
+    """Say whether `matrix` is a Dask array, without importing Dask."""
+    return hasattr(matrix, "__dask_graph__")
+
+
+def lives_on_cluster(matrix: Any) -> bool:
+    """Say whether a Dask array is made from results that workers hold, as after `persist`."""
+    distributed = sys.modules.get("distributed")
+    return distributed is not None and bool(distributed.futures_of(matrix))
+
+
+def client_for(matrix: Any) -> Any | None:
+    """Return the current client if its workers can read `matrix` for themselves."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None or not is_dask(matrix) or lives_on_cluster(matrix):
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield `task(item)` for each item, in order, with only a few tasks on the cluster at a time.
+
+    Each task carries all that it needs. Scattered data would be lost with a worker; a task is simply run again.
+    """
+    waiting: deque[Any] = deque()
+    try:
+        for item in items:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                # Wrapped like this, Dask does not look inside the item for arrays to compute first.
+                waiting.append(client.submit(_Call(task, item), pure=False))
+            if len(waiting) > 2 * max(1, sum(client.nthreads().values())):
+                yield waiting[0].result()
+                waiting.popleft()
+        while waiting:
+            yield waiting[0].result()
+            waiting.popleft()
+    finally:
+        client.cancel(list(waiting))
+
+
+class _Call:
+    __name__ = "hgw"
+
+    def __init__(self, task: Callable[[Any], Any], item: Any) -> None:
+        self._task, self._item = task, item
+
+    def __call__(self) -> Any:
+        return self._task(self._item)

@@ -1,0 +1,58 @@
+"""Reading part of a matrix, whether it is in memory, in an open file or a Dask array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hgw._execution.cluster import is_dask, lives_on_cluster
+
+_VALUES_A_READ = 2**22
+_FEWEST_READS = 8
+
+
+def in_memory(matrix: Any) -> bool:
+    """Say whether `matrix` is a NumPy or SciPy one."""
+    return isinstance(matrix, np.ndarray) or sparse.issparse(matrix)
+
+
+def load(matrix: Any, rows: slice | NDArray[np.integer], columns: NDArray[np.intp]) -> Any:
+    """Return `matrix[rows][:, columns]` as an array or a CSR array, which may share the matrix's memory."""
+    if in_memory(matrix):
+        return _take_columns(matrix[rows], columns)
+    if isinstance(rows, slice):
+        return _load_ascending(matrix, np.arange(*rows.indices(matrix.shape[0])), columns)
+    if (np.diff(rows) > 0).all():
+        return _load_ascending(matrix, rows, columns)
+    ascending, places = np.unique(rows, return_inverse=True)
+    return _load_ascending(matrix, ascending, columns)[places]
+
+
+def _load_ascending(matrix: Any, rows: NDArray[np.integer], columns: NDArray[np.intp]) -> Any:
+    if len(rows) == 0 or len(columns) == 0:
+        return np.empty((len(rows), len(columns)), matrix.dtype)
+    if is_dask(matrix):
+        # Dask drops what is not wanted chunk by chunk. We are already one of the pool's or the cluster's tasks,
+        # so it runs right here, unless its chunks are held by the workers.
+        unbroken, first = rows[-1] - rows[0] + 1 == len(rows), columns.min()
+        part = matrix[slice(rows[0], rows[-1] + 1) if unbroken else rows][:, first : columns.max() + 1]
+        return _take_columns(
+            part.compute(scheduler=None if lives_on_cluster(matrix) else "sync"), columns - first
+        )
+    # A file gives a run of rows far faster than it gives scattered ones.
+    step = 1 + min(_VALUES_A_READ // matrix.shape[1], matrix.shape[0] // _FEWEST_READS)
+    runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+    parts = [_take_columns(_plain(matrix[run[0] : run[-1] + 1])[run - run[0]], columns) for run in runs]
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+
+
+def _plain(block: Any) -> Any:
+    return sparse.csr_array(block) if sparse.issparse(block) else np.asarray(block)
+
+
+def _take_columns(block: Any, columns: NDArray[np.intp]) -> Any:
+    block = _plain(block)
+    if np.array_equal(columns, np.arange(block.shape[1])):
+        return block
+    return block[:, columns] if sparse.issparse(block) else block.take(columns, axis=1)

@@ -1,0 +1,87 @@
+"""Cells' values, cut into tiles."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hgw._execution.pool import spans
+from hgw._execution.storage import in_memory, load
+from hgw._hypergraph.tiles import Tile, new_tile, read_columns
+
+_SPARSE_ROWS = 2**15
+
+
+@dataclass(frozen=True)
+class Source:
+    """Columns of a matrix with a row for each cell: dense, CSR, in a file or a Dask array."""
+
+    matrix: Any
+    columns: NDArray[np.intp]
+    size_factors: NDArray[np.float32] | None = None
+    """Where given, each cell is multiplied by its factor and log1p is taken."""
+    rows: NDArray[np.intp] | None = None
+    """The cells' rows in a matrix on disk that holds others too."""
+
+    @classmethod
+    def whole(cls, matrix: Any) -> Self:
+        """Take all columns as they are."""
+        return cls(matrix, np.arange(matrix.shape[1]))
+
+    def of_cells(self, rows: NDArray[np.intp]) -> Self:
+        """Keep only these cells. If they are on disk they stay there, until `loaded` or `open`."""
+        factors = None if self.size_factors is None else self.size_factors[rows]
+        if in_memory(self.matrix):
+            return type(self)(load(self.matrix, rows, self.columns), np.arange(len(self.columns)), factors)
+        return replace(self, size_factors=factors, rows=rows if self.rows is None else self.rows[rows])
+
+    def loaded(self) -> Self:
+        """Return the same values in memory."""
+        if in_memory(self.matrix):
+            return self
+        values = load(self.matrix, slice(None) if self.rows is None else self.rows, self.columns)
+        return type(self)(values, np.arange(len(self.columns)), self.size_factors)
+
+    def open(self, rows: NDArray[np.intp]) -> Callable[[slice | NDArray[np.intp]], Tile]:
+        """Return a function from up to 32 positions in `columns` to a new tile of these cells."""
+        if not in_memory(self.matrix):
+            ascending = np.sort(rows)
+            return self.of_cells(ascending).loaded().open(np.searchsorted(ascending, rows))
+        fill = self._sparse_filler(rows) if sparse.issparse(self.matrix) else self._dense_filler(rows)
+        factors = None if self.size_factors is None else self.size_factors[rows, None]
+
+        def make(positions: slice | NDArray[np.intp]) -> Tile:
+            tile = new_tile(len(rows))
+            fill(np.arange(len(self.columns))[positions], tile)
+            if factors is not None:
+                np.log1p(np.multiply(tile, factors, out=tile), out=tile)
+            return tile
+
+        return make
+
+    def _dense_filler(self, rows: NDArray[np.intp]) -> Callable[[NDArray[np.intp], Tile], None]:
+        def fill(positions: NDArray[np.intp], tile: Tile) -> None:
+            if self.matrix.dtype == np.float32:
+                read_columns(self.matrix, rows, self.columns[positions], tile)
+            else:  # rarer, and not worth a compilation for each type
+                tile[:, len(positions) :] = 0
+                tile[:, : len(positions)] = self.matrix[np.ix_(rows, self.columns[positions])]
+
+        return fill
+
+    def _sparse_filler(self, rows: NDArray[np.intp]) -> Callable[[NDArray[np.intp], Tile], None]:
+        parts = [
+            (run, load(self.matrix, rows[run], self.columns).tocsc())
+            for run in spans(len(rows), _SPARSE_ROWS)
+        ]
+
+        def fill(positions: NDArray[np.intp], tile: Tile) -> None:
+            for run, part in parts:
+                chosen = part[:, positions].astype(np.float32, copy=False)
+                chosen.resize(tile[run].shape)
+                chosen.toarray(out=tile[run])
+
+        return fill

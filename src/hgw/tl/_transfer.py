@@ -1,0 +1,148 @@
+"""Labelling new sections with a reference's niches."""
+
+import warnings
+from collections.abc import Sequence
+
+from hgw._data import keys
+from hgw._data.arguments import as_list, check_slot_name, listing
+from hgw._data.containers import Data, editing, get_table
+from hgw._data.embedding import as_signals
+from hgw._data.features import Features
+from hgw._data.hypergraph import read_tissue
+from hgw._data.reference import Match, match_query, read_reference, write_transfer
+from hgw._data.space import LibraryKey
+from hgw._hypergraph.field import Field
+from hgw._niches.clustering import assign
+from hgw._niches.transfer import embed_query, share_of_signal
+from hgw.pp._lift import BUILT_GRAPHS, lift_hypergraph
+
+_LEAST_SHARE = 0.1
+_FARTHER = 1.25
+
+
+def transfer_niches(
+    query: Data,
+    reference: Data,
+    *,
+    library_key: LibraryKey = None,
+    labels: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    spatial_key: str = keys.SPATIAL,
+    coordinate_system: str | None = None,
+    niche_key: str = keys.NICHE,
+    key_added: str = keys.NICHE,
+    table_key: str | None = None,
+    reference_table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Label new sections with the niches of a reference, without fitting again.
+
+    The query is lifted and embedded as the reference was, with its own technical shifts removed. Genes and cell
+    types are matched by name. Missing genes are made up for by the others, cell types that the reference does
+    not have count for none, and a warning lists both.
+
+    Parameters
+    ----------
+    query
+        The new sections: an AnnData, or a SpatialData with a table.
+    reference
+        The result of :func:`hgw.tl.niches`, or of the steps. The model is in its `uns`, so it may be opened with
+        `backed="r"`. Names that you gave its niches carry over, and so do their colours.
+    library_key
+        The column of the query's `obs` that names each cell's section.
+    labels
+        The query's cell types, one for each level that the reference used; by default under the same names.
+    layer
+        A layer of the query to use in place of `X`; by default the reference's, if the query has it.
+    spatial_key
+        The query's coordinates in `obsm`.
+    coordinate_system
+        For a SpatialData, the system in which to take the centroids of the table's elements.
+    niche_key
+        The `key_added` of the reference's niches.
+    key_added
+        The name that the slots below are made from.
+    table_key
+        The table of a query that has several.
+    reference_table_key
+        The table of a reference that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `query` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. On the query it writes the hypergraph and:
+
+    - `obs["niche"]` and `obs["niche_confidence"]`, which is 0 for novel cells.
+    - `obs["niche_novel"]`: whether the cell's surroundings are unlike any in the reference.
+    - `obsm["X_niche"]`: the cells in the reference's embedding.
+    - `uns["niche"]`: the `"missing_genes"`, `"missing_labels"` and `"unseen_labels"`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(6000, plaques=False)
+    >>> is_new = adata.obs["section"] == "section 3"
+    >>> reference, query = adata[~is_new].copy(), adata[is_new].copy()
+    >>> hgw.tl.niches(reference, library_key="section", n_clusters=5)
+    >>> hgw.tl.transfer_niches(query, reference)
+    >>> query.obs["niche"].nunique()
+    5
+    """
+    check_slot_name("key_added", key_added)
+    model = read_reference(get_table(reference, reference_table_key), niche_key)
+    with editing(query, table_key, copy=copy) as (adata, result):
+        if adata is get_table(reference, reference_table_key):
+            raise ValueError("`query` is the reference, whose model would be overwritten. Pass `copy=True`.")
+        own_labels = None if labels is None else as_list(labels)
+        match = match_query(adata, model, labels=own_labels, layer=layer, n_jobs=n_jobs)
+        if share_of_signal(model.projection, match.shared) < _LEAST_SHARE:
+            raise ValueError(f"The query shares too little with the reference. {_differences(match)}")
+        graph = model.lift["graph"]
+        lift_hypergraph(
+            query if result is None else result,
+            int(model.lift["k"]),
+            library_key=library_key,
+            graph=graph if graph in BUILT_GRAPHS or graph in adata.obsp else "voronoi",
+            prune=bool(model.lift["prune"]),
+            n_neighbors=model.lift.get("n_neighbors"),
+            radius=model.lift.get("radius"),
+            spatial_key=spatial_key,
+            coordinate_system=coordinate_system,
+            table_key=table_key,
+            n_jobs=n_jobs,
+        )
+        tissue = read_tissue(adata, keys.HYPERGRAPH)
+        signals = as_signals(Features(Field(tissue, match.inputs.blocks()), match.inputs.columns()))
+        embedding, unexplained = embed_query(
+            signals, model.projection, match.shared, correct_sections=model.correct_sections, n_jobs=n_jobs
+        )
+        niches, confidence, distance = assign(model.mixture, embedding, n_jobs)
+        among_unseen = tissue.incidence @ match.is_unseen > tissue.incidence.sum(axis=1) / 2
+        is_novel = unexplained | among_unseen | (distance > _FARTHER * model.largest_distance)
+        write_transfer(
+            adata,
+            key_added,
+            model,
+            match,
+            embedding=embedding,
+            labels=niches,
+            confidence=confidence * ~is_novel,
+            is_novel=is_novel,
+            params={"niche_key": niche_key, "labels": own_labels, "layer": layer},
+        )
+    if differences := _differences(match):
+        warnings.warn(differences, stacklevel=2)
+    return result
+
+
+def _differences(match: Match) -> str:
+    found = {
+        "The query lacks the reference's genes": match.missing_genes,
+        "The query lacks the reference's cell types under": match.missing_labels,
+        "The reference has never seen the cell types": match.unseen_labels,
+    }
+    return " ".join(f"{what} {listing(names)}." for what, names in found.items() if names)
