@@ -69,8 +69,8 @@ def read_cell_types(adata: AnnData, labels: str | None, niche_key: str) -> Label
     level = find_cell_types(adata, labels, niche_key)
     if level is None:
         raise ValueError(
-            "The niches were found without cell types. Pass `labels`: a key of `obsm` with proportions, or one "
-            f"of the columns {listing(adata.obs.columns)}."
+            "The niches were found without cell types. Pass `labels`: a key of `obsm` with proportions, or "
+            f"one of the columns {listing(adata.obs.columns)}."
         )
     return level
 

@@ -50,13 +50,14 @@ def read_feature_bands(
 
     features = open_features(adata, wavelet_source(adata, key), None)
     column, name = _locate(features.columns, feature)
-    section = features.tissue.section([rows[0] in cells for cells in features.tissue.cells].index(True))
-    for block in features.blocks:
+    tissue = features.field.tissue
+    section = tissue.section([rows[0] in cells for cells in tissue.cells].index(True))
+    for block in features.field.blocks:
         if column < block.n_columns:
             break
         column -= block.n_columns
     values = np.empty((adata.n_obs, len(scales)), np.float32)
-    tile = block.open(section)(slice(column, column + 1))
+    tile = block.narrowed(slice(column, column + 1)).open(section)(slice(0, 1))
     section.walk.write_wavelets(tile, scales, values, section.rows, slice(0, 1))
     return Bands(name, scales, values[rows])
 

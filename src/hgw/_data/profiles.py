@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from hgw._data.arguments import as_list
+from hgw._data.arguments import as_list, check_key
 from hgw._data.cell_types import feature_params
 from hgw._data.expression import Expression, median_total, open_expression
 from hgw._data.lineage import lineage
@@ -16,10 +17,21 @@ from hgw._data.palettes import drop_palette, palette_order, read_palette, write_
 from hgw._data.records import find_record, write_record
 
 
-def find_genes(adata: AnnData, niche_key: str, layer: str | None) -> Expression | None:
+def find_genes(
+    adata: AnnData, niche_key: str, layer: str | None, gene_symbols: str | None
+) -> Expression | None:
     """Return the genes of `layer`; by default of the layer that the features used, or else of `X`."""
     used = feature_params(adata, niche_key).get("layer")
-    return open_expression(adata, layer=used if layer is None and used in list(adata.layers) else layer)
+    genes = open_expression(adata, layer=used if layer is None and used in list(adata.layers) else layer)
+    if genes is None:
+        return None
+    names = genes.names.astype(object)
+    if gene_symbols is not None:
+        check_key("gene_symbols", gene_symbols, adata.var.columns, "`var`")
+        symbols = np.asarray(adata.var[gene_symbols], dtype=object)[genes.columns]
+        names = np.where(pd.isna(symbols), names, symbols.astype(str))
+    # Told apart as `var_names_make_unique` would, since tables and plots know a gene by its name.
+    return replace(genes, names=np.array(list(make_index_unique(pd.Index(names, dtype=object))), dtype=str))
 
 
 def read_marker_values(
@@ -28,22 +40,19 @@ def read_marker_values(
     *,
     genes: str | Sequence[str] | None,
     layer: str | None,
+    gene_symbols: str | None,
     normalize: bool | Literal["auto"],
     n_jobs: int | None,
 ) -> Expression:
     """Return genes as the features read them: scaled and logged on the fly, unless they are already."""
     if not isinstance(normalize, bool) and normalize != "auto":
         raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
-    expression = find_genes(adata, niche_key, layer)
+    expression = find_genes(adata, niche_key, layer, gene_symbols)
     if expression is None:
         raise ValueError("There are no genes to find markers among. See `hgw.get.niche_enrichment` instead.")
     if genes is not None and not as_list(genes):
         raise ValueError("`genes` is empty. Leave it out to take all genes.")
     wanted = None if genes is None else pd.unique(expression.locate(genes, "genes"))
-    # Told apart as `var_names_make_unique` would, since tables and plots know a gene by its name.
-    expression = replace(
-        expression, names=make_index_unique(pd.Index(expression.names, dtype=object)).to_numpy(str)
-    )
     survey = expression.survey(n_jobs)
     if survey.are_unlogged if normalize == "auto" else normalize:
         if survey.has_negatives:

@@ -33,7 +33,7 @@ def telling_genes(effects: NDArray[np.float64], names: Sequence[str]) -> list[di
 def compose_names(
     terms: list[dict[str, float]], n_terms: int, tie_breakers: Callable[[], list[dict[str, float]]]
 ) -> list[str]:
-    """Join each niche's leading `terms`. Namesakes get the first term that is theirs alone, or else a number."""
+    """Join each niche's leading `terms`. Namesakes get the term that most sets them apart, or a number."""
     leading = [
         [term for term in list(own)[:n_terms] if own[term] >= _SHARE_OF_THE_FIRST * max(own.values())]
         for own in terms

@@ -1,6 +1,6 @@
 """The diffusion scale of each niche: the number of steps that halves its contrast with its surroundings.
 
-For a niche's indicator f, <f, P^s f> / <f, f> is the chance that a walk from the niche is in it after s steps,
+For a niche's indicator f, <f, P^s f> / <f, f> is the chance that a walk from it is in it after s steps,
 and its fall from one scale to the next is the energy of f in that wavelet band. So half of the energy lies in
 the bands finer than the scale found here. Broad layers take thousands of steps, which on all cells would take
 minutes; a sample of walkers costs the same whatever the size of the tissue.
@@ -108,7 +108,7 @@ def _move(
     n_moves: int,
     rng: np.random.Generator,
 ) -> None:
-    """Move walkers to a random hyperedge of their cell and on to a random member: two moves are a step of P."""
+    """Move walkers from cell to hyperedge to cell at random, which on a lift is the same move twice."""
     for first in range(0, len(walkers), _WALKERS_ABREAST):  # several at once, so that their loads overlap
         group = walkers[first : first + _WALKERS_ABREAST]
         for _ in range(n_moves):

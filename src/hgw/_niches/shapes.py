@@ -24,7 +24,7 @@ class Borders:
 
 
 def find_patches(graph: Any, labels: NDArray[np.integer]) -> NDArray[np.int32]:
-    """Number the connected sets of cells with one label from the largest down; -1 where the label is."""
+    """Return each cell's connected set of one label, numbered from the largest down; -1 without a label."""
     first = _first_of_patch(graph.indptr, graph.indices, labels.astype(np.int32))
     sizes = np.bincount(first[labels >= 0], minlength=len(labels))
     firsts = np.flatnonzero(sizes)

@@ -76,6 +76,7 @@ def niche_markers(
     n_genes: int | None = 10,
     genes: str | Sequence[str] | None = None,
     layer: str | None = None,
+    gene_symbols: str | None = None,
     normalize: bool | Literal["auto"] = "auto",
     library_key: LibraryKey = None,
     niche_key: str = keys.NICHE,
@@ -96,6 +97,8 @@ def niche_markers(
         The genes to choose among; by default all but control probes.
     layer
         A layer to use in place of `X`; by default the one that the features used.
+    gene_symbols
+        A column of `var` with the genes' names, where `var_names` are identifiers.
     normalize
         Whether to scale cells to the median total and take log1p; by default only if they are not yet.
     library_key
@@ -129,7 +132,13 @@ def niche_markers(
     niches = read_ordered_niches(adata, niche_key)
     strata = _strata(adata, niches, niche_key, library_key)
     values = read_marker_values(
-        adata, niche_key, genes=genes, layer=layer, normalize=normalize, n_jobs=n_jobs
+        adata,
+        niche_key,
+        genes=genes,
+        layer=layer,
+        gene_symbols=gene_symbols,
+        normalize=normalize,
+        n_jobs=n_jobs,
     )
     columns = markers(values.read, values.blocks(), len(values.names), strata, n_jobs)
     return _long(niches, "gene", values.names, columns, by="effect", most=n_genes)

@@ -33,7 +33,7 @@ def hyperedges(
     *,
     cells: str | int | Sequence[str | int] | None = None,
     section: str | None = None,
-    max_cells: int = 3000,
+    max_cells: int = 6000,
     plane: Literal["xy", "xz", "yz"] = "xy",
     unit: str = "units",
     key: str = keys.HYPERGRAPH,
@@ -88,7 +88,7 @@ def hyperedges(
 
     part = f"{len(shown):,} of {len(rows):,} cells" if len(shown) < len(rows) else ""
     title = ", ".join(filter(None, [literal(name), part]))
-    panels, spacing = open_tissue(ax, [points[shown]], [title], unit=unit)
+    panels, (spacing,) = open_tissue(ax, [points[shown]], [title], unit=unit)
     (ax,) = panels.axes
     width = float(np.clip(25 / np.sqrt(len(shown)), 0.1, 0.8))
     dense = len(shown) > 10_000

@@ -11,7 +11,9 @@ from matplotlib.colors import Colormap
 from hgw._data import keys
 from hgw._data.containers import Data, get_table
 from hgw._data.drawing import read_places
+from hgw._data.elements import adopt_elements
 from hgw._data.hypergraph import lift_behind
+from hgw._data.records import find_record
 from hgw._data.space import LibraryKey
 from hgw.pl._figure import Target
 from hgw.pl._scatter import MOST_DISCS, draw_cells, read_paint
@@ -19,6 +21,7 @@ from hgw.pl._text import literal
 from hgw.pl._tissue import open_tissue, project
 
 _MOST_PANELS = 400
+_COVERING = 1.15  # discs this much wider than the spacing close the gaps of a lattice
 
 
 def niche_map(
@@ -35,12 +38,13 @@ def niche_map(
     vmin: float | None = None,
     vmax: float | None = None,
     size: float = 1,
+    same_scale: bool | None = None,
     unit: str = "units",
     n_columns: int | None = None,
     table_key: str | None = None,
     ax: Target = None,
 ) -> Axes | list[Axes]:
-    """Draw the cells where they lie, a panel for each section, all at one scale and with y downwards.
+    """Draw the cells where they lie, a panel for each section, with y downwards as in an image.
 
     Parameters
     ----------
@@ -63,7 +67,9 @@ def niche_map(
     cmap, vmin, vmax
         The colours of continuous values, by default from the 1st to the 99th percentile of all cells.
     size
-        The width of a cell's disc, as a multiple of the spacing between cells.
+        The width of a cell's disc, as a multiple of the default, at which discs about cover the tissue.
+    same_scale
+        Whether all panels share a scale; by default if the sections are alike in size.
     unit
         The unit of the coordinates, such as `"µm"`, for the scale bar.
     n_columns
@@ -76,6 +82,7 @@ def niche_map(
     Returns
     -------
     The Axes, or a list where there are several. Like scanpy, it keeps colours in `uns[f"{color}_colors"]`.
+    A SpatialData's table without coordinates gets its elements' centroids, as in the lift.
 
     Examples
     --------
@@ -86,15 +93,26 @@ def niche_map(
     """
     adata = get_table(data, table_key)
     check_size(size)
-    places = read_places(adata, lift_behind(adata, color), library_key, spatial_key)
+    lift = lift_behind(adata, color)
+    if find_record(adata, lift) is None:
+        library_key = adopt_elements(
+            data,
+            adata,
+            spatial_key=spatial_key or keys.SPATIAL,
+            coordinate_system=None,
+            library_key=library_key,
+        )
+    places = read_places(adata, lift, library_key, spatial_key)
     points, chosen = project(places.points, plane), places.choose(sections, "sections")
     if len(chosen) > _MOST_PANELS:
         raise ValueError(f"There are {len(chosen):,} sections. Choose up to {_MOST_PANELS} with `sections`.")
     paint = read_paint(adata, color, layer=layer, groups=groups, cmap=cmap, vmin=vmin, vmax=vmax)
     parts, shown = [points[rows] for rows in chosen.values()], np.concatenate(list(chosen.values()))
-    panels, diameter = open_tissue(ax, parts, list(map(literal, chosen)), n_columns=n_columns, unit=unit)
-    for panel, part, rows in zip(panels.axes, parts, chosen.values(), strict=True):
-        draw_cells(panel, part, rows, paint, size * diameter, as_image=len(shown) > MOST_DISCS)
+    panels, spacings = open_tissue(
+        ax, parts, list(map(literal, chosen)), n_columns=n_columns, unit=unit, same_scale=same_scale
+    )
+    for panel, part, rows, spacing in zip(panels.axes, parts, chosen.values(), spacings, strict=True):
+        draw_cells(panel, part, rows, paint, size * _COVERING * spacing, as_image=len(shown) > MOST_DISCS)
     paint.add_key(panels, shown)
     return panels.finish()
 

@@ -82,6 +82,7 @@ def niche_markers(
     n_genes: int | None = None,
     genes: str | Sequence[str] | None = None,
     layer: str | None = None,
+    gene_symbols: str | None = None,
     niche_key: str = keys.NICHE,
     table_key: str | None = None,
     n_jobs: int | None = None,
@@ -99,6 +100,8 @@ def niche_markers(
         The genes to show in place of those, in this order.
     layer
         A layer to use in place of `X`; by default the one that the features used.
+    gene_symbols
+        A column of `var` with the genes' names, where `var_names` are identifiers.
     niche_key
         The column of `obs` with the niches.
     table_key
@@ -124,7 +127,13 @@ def niche_markers(
         raise ValueError("Give `n_genes` or `genes`, not both.")
     n_genes = None if n_genes is None else check_integer("n_genes", n_genes, 1)
     table = tables.niche_markers(
-        adata, n_genes=None, genes=genes, layer=layer, niche_key=niche_key, n_jobs=n_jobs
+        adata,
+        n_genes=None,
+        genes=genes,
+        layer=layer,
+        gene_symbols=gene_symbols,
+        niche_key=niche_key,
+        n_jobs=n_jobs,
     )
     effects = as_matrix(table, "gene", "effect")
     if genes is None:

@@ -193,6 +193,7 @@ def _draw_image(
     np.maximum.at(on_top, (y, x), np.arange(len(rows)))
     distances, nearest = distance_transform_edt(on_top < 0, return_indices=True)
     image = np.rint(255 * paint.rgba(rows)).astype(np.uint8)[on_top[tuple(nearest)]]
-    image[distances > diameter / 2 / pixel, 3] = 0
+    # Cells were moved to the middles of their pixels, which would otherwise open gaps between them.
+    image[distances > diameter / 2 / pixel + 0.3, 3] = 0
     extent = (corner[0], corner[0] + width * pixel, corner[1], corner[1] + height * pixel)
     ax.imshow(image, origin="lower", extent=extent, zorder=1)

@@ -18,6 +18,7 @@ _PLANES = {"xy": [0, 1, 2], "xz": [0, 2, 1], "yz": [1, 2, 0]}
 _SPACING_SAMPLE, _SPACING_NEIGHBOURS = 1500, 10
 _FEWEST_CELLS_ACROSS = 15
 _PANELS_IN_A_ROW = 5
+_ALIKE_WITHIN = 1.6
 
 
 def project(points: Points, plane: str) -> Points:
@@ -46,25 +47,39 @@ def open_tissue(
     n_columns: int | None = None,
     unit: str,
     gap: float = 0.1,
-) -> tuple[Panels, float]:
-    """Frame a panel for each section, all at one scale. Return them and the width of a disc that suits."""
-    span = np.max([np.ptp(points[:, :2], axis=0) for points in sections], axis=0)
-    span = np.maximum(span, span.max() / 4 or 1)
-    spacings = [spacing for points in sections if (spacing := cell_spacing(points))]
-    diameter = float(np.median(spacings)) if spacings else span.max() / _FEWEST_CELLS_ACROSS
-    span = span + 2 * diameter
-    n, shape = len(sections), span / math.sqrt(span.prod())
+    same_scale: bool | None = None,
+) -> tuple[Panels, list[float]]:
+    """Frame a panel for each section. Return them, and the spacing of each one's cells.
+
+    By default they share a scale, unless that would leave the typical section small in its panel.
+    """
+    n, spans = len(sections), np.array([np.ptp(points[:, :2], axis=0) for points in sections])
+    lengths = np.where(spans.any(axis=1), spans.max(axis=1), spans.max() or 1)
+    spacings = [
+        cell_spacing(points) or length / _FEWEST_CELLS_ACROSS
+        for points, length in zip(sections, lengths, strict=True)
+    ]
+    spans = np.maximum(spans, lengths[:, None] / 4) + 2 * np.array(spacings)[:, None]
+    if same_scale is None:
+        same_scale = bool((spans.max(axis=0) <= _ALIKE_WITHIN * np.median(spans, axis=0)).all())
+    shape = spans.max(axis=0) if same_scale else np.median(spans, axis=0)
+    spans = shape * (np.ones((n, 1)) if same_scale else (spans / shape).max(axis=1, keepdims=True))
+    shape = shape / math.sqrt(shape.prod())
     if n_columns is None:
         in_a_row = n * shape[0] <= _PANELS_IN_A_ROW + 0.5
         n_columns = n if in_a_row else math.ceil(n / max(1, round(math.sqrt(n / 1.5) * shape[0])))
     width, height = shape * max(1.1, 4 / n**0.4)
-    panels = open_panels(ax, (width, height), n, n_columns=n_columns, gaps=(gap, 0.25))
-    for panel, points, title in zip(panels.axes, sections, titles, strict=True):
+    panels = open_panels(
+        ax, (width, height), n, n_columns=n_columns, gaps=(gap, 0.25 if same_scale else 0.42)
+    )
+    bottom_left = min(panels.axes, key=lambda one: (round(one.bbox.y0), one.bbox.x0))
+    for panel, points, span, title in zip(panels.axes, sections, spans, titles, strict=True):
         frame(panel, points, span)
         panel.invert_yaxis()
         _add_title(panel, title)
-    _add_scale_bar(min(panels.axes, key=lambda one: (round(one.bbox.y0), one.bbox.x0)), span[0], unit)
-    return panels, diameter
+        if panel is bottom_left or not same_scale:
+            _add_scale_bar(panel, span[0], unit)
+    return panels, spacings
 
 
 def _add_title(ax: Axes, title: str) -> None:

@@ -88,7 +88,7 @@ def wavelets(
         *map(_around_zero, bands.values.T[:-1]),
         gradient("", bands.values[:, -1], "viridis"),
     ]
-    panels, diameter = open_tissue(
+    panels, (diameter, *_) = open_tissue(
         ax, [points] * len(titles), titles, n_columns=n_columns, unit=unit, gap=0.7
     )
     as_image = len(rows) * len(titles) > MOST_DISCS

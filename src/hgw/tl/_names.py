@@ -17,6 +17,7 @@ def name_niches(
     labels: str | None = None,
     n_terms: int = 2,
     layer: str | None = None,
+    gene_symbols: str | None = None,
     niche_key: str = keys.NICHE,
     key_added: str | None = None,
     table_key: str | None = None,
@@ -39,6 +40,8 @@ def name_niches(
         The most types or genes to join.
     layer
         A layer to find markers in, in place of `X`; by default the one that the features used.
+    gene_symbols
+        A column of `var` with the genes' names, where `var_names` are identifiers.
     niche_key
         The column of `obs` with the niches.
     key_added
@@ -73,11 +76,17 @@ def name_niches(
         if key != niche_key:
             check_replaceable(adata, key, "names")
         niches, level = read_ordered_niches(adata, niche_key), find_cell_types(adata, labels, niche_key)
-        has_genes = find_genes(adata, niche_key, layer) is not None
+        has_genes = find_genes(adata, niche_key, layer, gene_symbols) is not None
 
         def genes() -> list[dict[str, float]]:
             values = read_marker_values(
-                adata, niche_key, genes=None, layer=layer, normalize="auto", n_jobs=n_jobs
+                adata,
+                niche_key,
+                genes=None,
+                layer=layer,
+                gene_symbols=gene_symbols,
+                normalize="auto",
+                n_jobs=n_jobs,
             )
             strata = Strata.of(np.asarray(niches.codes), np.zeros(len(niches), np.intp))
             found = markers(values.read, values.blocks(), len(values.names), strata, n_jobs)
