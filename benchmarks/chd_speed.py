@@ -26,14 +26,14 @@ def seconds(function, *arguments, **options):
     return time.perf_counter() - start
 
 
-def reference(data, rows):
+def reference(data, rows, levels):
     from ComputationalHypergraphDiscovery import GraphDiscovery, Modes
 
     table = pd.read_csv(data / "chd/SachsData.csv").sample(rows, random_state=1).reset_index(drop=True)
     adata = AnnData(table.rename(index=str))
     modes = [Modes.LinearMode(), Modes.QuadraticMode(), Modes.GaussianMode(l=1)]
     polynomial = 2 * Linear() + Quadratic()
-    for kernel in (polynomial, polynomial + Gaussian()):
+    for kernel in ({2: polynomial, 3: polynomial + Gaussian()}[count] for count in levels):
         theirs = seconds(
             GraphDiscovery.from_dataframe(table, kernels=modes[: len(kernel.modes)], verbose=False).fit
         )
@@ -85,11 +85,12 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["reference", "xenium", "scaling"])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument("--levels", type=int, nargs="+", choices=[2, 3], default=[2, 3])
     parser.add_argument("--forest-genes", type=int, default=3)
     parser.add_argument("--cells", type=int, nargs="+", default=[30_000, 300_000, 3_000_000])
     arguments = parser.parse_args()
     if arguments.part == "reference":
-        reference(arguments.data, arguments.rows)
+        reference(arguments.data, arguments.rows, arguments.levels)
     elif arguments.part == "xenium":
         xenium(arguments.data, arguments.forest_genes)
     else:

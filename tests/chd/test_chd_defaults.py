@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import false_discovery_control
 
 import hgw
 from chd import chd_systems as systems
@@ -155,6 +156,9 @@ def test_targets_have_pvalues_and_edges_their_stability():
         as_adata({"a": a, "b": b, "c": c, "y": a + 0.2 * b + noise}), kernel=POLYNOMIAL, n_resamples=10
     )
     targets = hgw.get.chd_targets(adata).set_index("target")
+    assert list(targets["qvalue"]) == pytest.approx(
+        false_discovery_control(targets["pvalue"]), rel=1e-9, abs=0
+    )
     assert targets["qvalue"]["y"] < 1e-20
     assert targets["qvalue"]["c"] >= targets["pvalue"]["c"] > 0.05
     stability = hgw.get.chd_edges(adata).set_index(["source", "target"])["stability"]

@@ -54,11 +54,11 @@ _COLUMNS: dict[str, dict[str, type]] = {
 
 def adjusted(pvalues: Any) -> Floats:
     """Return Benjamini and Hochberg's q-values; missing p-values stay missing."""
-    from scipy.stats import false_discovery_control
-
+    # Importing scipy.stats for this would take several times as long as a small fit.
     qvalues = np.array(pvalues, dtype=np.float64)
-    tested = np.isfinite(qvalues)
-    qvalues[tested] = false_discovery_control(qvalues[tested])
+    descending = np.argsort(-qvalues)[: np.isfinite(qvalues).sum()]
+    ranks = np.arange(len(descending), 0, -1)
+    qvalues[descending] = np.minimum.accumulate(qvalues[descending] * len(descending) / ranks)
     return qvalues
 
 

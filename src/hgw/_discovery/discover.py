@@ -1,17 +1,20 @@
 """One hypergraph from one set of cells: both stages, the ranking, the models and the resampling."""
 
+import operator
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit
 from hgw._discovery.cells import Cells, Source, TooFewCellsError, standardise
-from hgw._discovery.models import fit_models
+from hgw._discovery.models import Model, fit_models
 from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.prediction import Predictor
-from hgw._discovery.scores import pair_scores
+from hgw._discovery.scores import pair_scores, with_edges
 from hgw._discovery.search import search
 from hgw._execution.pool import ordered_map, ordered_results
 
@@ -47,12 +50,16 @@ class Discovery:
 def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -> Discovery:
     """Find each target's ancestors, and how often random halves of the cells find the same."""
     cells = standardise(source, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
-    if cells.sample.size < _VALUES_FOR_THREADS and not any(level.flexible for level in plan.levels):
-        plan = replace(plan, n_jobs=1)  # on arrays this small, threads only take turns at the interpreter
-    findings = _both_stages(cells, plan, question, with_paths=True)
     allowed = question.allowed & np.outer(cells.usable, cells.usable)
-    scores = pair_scores(cells, allowed, findings, plan.n_jobs)
-    models = fit_models(cells, plan, findings)
+    jobs: list[Callable[[], Any]] = [
+        partial(_fit, cells, plan, question),
+        partial(pair_scores, cells, allowed, question.targets, plan.n_jobs),
+    ]
+    if cells.sample.size < _VALUES_FOR_THREADS and not any(level.flexible for level in plan.levels):
+        # On arrays this small, a map for each stage costs more than it saves: each job gets a thread.
+        (findings, models), scores = ordered_map(operator.call, jobs, n_jobs=plan.n_jobs)
+    else:
+        (findings, models), scores = (job() for job in jobs)
     flexible = any(model.level.flexible for model in models.values())
     support = cells.sample[: plan.dense_size if flexible else 0].copy()
     seen: Counter[tuple[int, int]] = Counter()
@@ -66,10 +73,15 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
         cells.usable,
         cells.first_copies(),
         findings,
-        scores,
+        with_edges(scores, findings),
         Predictor(cells.read.adjustment, models, support),
         {edge: count / n_resamples for edge, count in seen.items()},
     )
+
+
+def _fit(cells: Cells, plan: Plan, question: Question) -> tuple[list[Finding], dict[int, Model]]:
+    findings = _both_stages(cells, plan, question, with_paths=True)
+    return findings, fit_models(cells, plan, findings)
 
 
 def discover_groups(

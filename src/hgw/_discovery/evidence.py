@@ -8,15 +8,15 @@ from scipy.special import chdtrc
 from hgw._discovery.arrays import Floats, Indices
 
 _BINS = 24
-_TILTS = 2.0 ** np.arange(-5, 4, 1 / 3)
+_TILTS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 3])
 
 
 def winsorised(values: Floats) -> Floats:
     """Centre each column and clip it at three standard deviations, twice: outliers inflate the first."""
     for _ in range(2):
         values = values - values.sum(axis=0) / len(values)
-        limit = 3 * np.sqrt((values * values).sum(axis=0) / len(values))
-        values = np.minimum(np.maximum(values, -limit), limit)
+        limit = 3 * np.sqrt(np.vecdot(values, values, axis=0) / len(values))
+        np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
     return values - values.sum(axis=0) / len(values)
 
 
@@ -56,7 +56,7 @@ def _shuffling_deviance(residual: Floats, term: Floats) -> float:
     tilts = observed / variance * _TILTS
     slopes = np.outer(tilts, other_means)
     exponents = slopes[:, :, None] * own_means
-    largest = np.maximum(slopes * own_means.max(), slopes * own_means.min())
+    largest = slopes * np.where(slopes > 0, own_means.max(), own_means.min())
     cumulants = largest + np.log(np.exp(exponents - largest[:, :, None]) @ (own_counts / len(residual)))
     return max(0.0, 2 * float((tilts * observed - cumulants @ other_counts).max()))
 

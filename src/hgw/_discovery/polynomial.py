@@ -38,12 +38,13 @@ def terms_of(level: Level, genes: Sequence[int]) -> Indices:
 
 def evaluate(terms: Indices, values: Floats) -> Floats:
     """Return terms x cells."""
-    factors, places = np.unique(terms, return_inverse=True)
-    columns = values.T[factors]
-    columns[factors == ONE] = 1
-    first, second = places.reshape(terms.shape)
-    features = columns[first]
-    features *= columns[second]
+    first, second = terms
+    features = values.T[second]
+    features[second == ONE] = 1
+    products = np.flatnonzero(first != ONE)
+    if len(products):
+        run = slice(products[0], products[-1] + 1)  # monomials keep their products together
+        features[run] *= values.T[first[run]]
     return features
 
 
@@ -68,7 +69,7 @@ class Moments:
     def select(self, terms: Indices) -> Floats:
         """Return the Gram matrix of these monomials."""
         places = np.searchsorted(self.codes, _codes(terms))
-        return self.gram[places[:, None], places]
+        return self.gram.take(places, axis=0).take(places, axis=1)
 
 
 def with_target(terms: Indices, target: int) -> Indices:

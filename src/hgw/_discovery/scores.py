@@ -15,7 +15,7 @@ _SURVIVORS = 0.7
 _MOST_GENES = 300
 
 
-def pair_scores(cells: Cells, allowed: Mask, findings: list[Finding], n_jobs: int | None) -> Floats:
+def pair_scores(cells: Cells, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:
     """Return sources x targets: each source's share of its target's activation, averaged along the path.
 
     The kernel holds each gene and its square, so that all candidates fit in it. Its gamma is as large as a
@@ -28,18 +28,22 @@ def pair_scores(cells: Cells, allowed: Mask, findings: list[Finding], n_jobs: in
     squares -= squares.mean(axis=0) + values * (squares * values).mean(axis=0)
     features = np.hstack([values, _SQUARE_SCALE * squares])
     gram = features.T @ features / n_cells
-    posed = [(finding.target, np.flatnonzero(allowed[:, finding.target])) for finding in findings]
+    posed = [(target, np.flatnonzero(allowed[:, target])) for target in targets]
     task = partial(_path_activations, gram, 1 + n_genes / n_cells)
     scores = np.zeros((n_genes, n_genes))
-    scores[:, [target for target, _ in posed]] = np.transpose(
-        ordered_map(task, posed, n_jobs=n_jobs, progress="Ranking pairs")
-    )
+    scores[:, targets] = np.transpose(ordered_map(task, posed, n_jobs=n_jobs, progress="Ranking pairs"))
     # What chance alone activates is added, so that a target without ancestors has little to share out.
     scores /= scores.sum(axis=0) + np.log(n_genes) / n_cells
     # Where cells are scarce, a source that serves other targets is the likelier ancestor of this one.
     reach = scores.sum(axis=1, keepdims=True)
     scores *= (reach / (reach.max() or 1)) ** (n_genes / (n_genes + n_cells))
-    for finding in findings:  # products and other joint effects, which the kernel above cannot see
+    return scores
+
+
+def with_edges(scores: Floats, findings: list[Finding]) -> Floats:
+    """Raise each edge to its part of its hyperedge's strength: the ranking's kernel cannot see products."""
+    scores = scores.copy()
+    for finding in findings:
         for link in finding.links:
             strength = link.activation if np.isnan(link.effect) else link.effect
             pair = link.source, finding.target

@@ -149,6 +149,11 @@ def select_polynomial(
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
         floors = np.where((searches > 1) & (level.quadratic > 0), bar.curved_effect, bar.effect)
         failing = (pvalues * searches > bar.pvalue) | (effects < floors)
+        idle = failing & (statistics < 1)
+        if 1 < idle.sum() < len(units) and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < 1.5:
+            # Together they explain no more than chance, so that they can go at once.
+            units = [unit for unit, goes in zip(units, idle, strict=True) if not goes]
+            continue
         added = {}
         if not failing.any() or len(units) == 1:
             for place in np.argsort(statistics, kind="stable"):
