@@ -1,0 +1,161 @@
+import json
+import pickle
+from pathlib import Path
+
+import anndata as ad
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import zarr
+
+import hgw
+
+
+def tissue(n_sections=2, **arguments):
+    return hgw.datasets.simulate_tissue(200 * n_sections, n_genes=6, n_sections=n_sections, **arguments)
+
+
+def save(folder, **inputs):
+    for name, adata in inputs.items():
+        adata.write_h5ad(folder / f"{name}.h5ad")
+    return [folder / f"{name}.h5ad" for name in inputs]
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_an_anndata_comes_back_as_it_was(tmp_path, suffix):
+    adata = tissue(sparse=True)
+    getattr(adata, f"write_{suffix}")(tmp_path / f"a.{suffix}")
+    read = hgw.io.read(str(tmp_path / f"a.{suffix}"))
+    assert read.obs.to_dict() == adata.obs.to_dict()
+    np.testing.assert_array_equal(read.X.toarray(), adata.X.toarray())
+
+
+def test_a_file_from_anndata_0_6(tmp_path):
+    with h5py.File(tmp_path / "old.h5ad", "w") as file:
+        file["X"] = np.eye(2, dtype=np.float32)
+        file["obs"] = np.array([(b"a", 1), (b"a", 0)], [("index", "S1"), ("cell_type", "i1")])
+        file["var"] = np.array([(b"G",), (b"G",)], [("index", "S1")])
+        file["obsm"] = np.array([([1, 2],), ([3, 4],)], [("spatial", "f4", (2,))])
+        file["uns/cell_type_categories"] = np.array([b"Astro", b"L2/3 IT"])
+    adata = hgw.io.read(tmp_path / "old.h5ad")
+    assert adata.obs["cell_type"].to_dict() == {"a": "L2/3 IT", "a-1": "Astro"}
+    assert list(adata.var_names) == ["G", "G-1"]
+    assert adata.obsm["spatial"].tolist() == [[1, 2], [3, 4]]
+
+
+class LeavesATrace:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_no_pickle_is_read(tmp_path):
+    trace, store = tmp_path / "trace", tmp_path / "a.zarr"
+    ad.io.write_elem(zarr.open_group(store, mode="w", zarr_format=2), "/", ad.AnnData(np.eye(2)))
+    names = next(path for path in (store / "obs").rglob(".zarray") if "vlen-utf8" in path.read_text())
+    names.write_text(json.dumps(json.loads(names.read_text()) | {"compressor": {"id": "pickle"}}))
+    for path in (names.with_name("0"), tmp_path / "a.pkl", tmp_path / "a.h5ad"):
+        path.write_bytes(pickle.dumps(LeavesATrace(trace)))
+    for name, message in [("a.zarr", "pickled"), ("a.pkl", "not a format"), ("a.h5ad", "not an HDF5 file")]:
+        with pytest.raises(ValueError, match=message):
+            hgw.io.read(tmp_path / name)
+    assert not trace.exists()
+
+
+def test_a_small_file_that_declares_terabytes_is_refused(tmp_path):
+    with h5py.File(tmp_path / "a.h5ad", "w") as file:
+        file.create_dataset("X", (10**7, 10**6), "f4", chunks=(100, 100))
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    group.create_group("obs")
+    group.create_array("X", shape=(10**7, 10**6), dtype="f4")
+    for name in ("a.h5ad", "a.zarr"):
+        with pytest.raises(MemoryError, match=r"37,252\.9 GiB"):
+            hgw.io.read(tmp_path / name)
+
+
+def test_stacked_sections_are_found_and_tiles_are_not(tmp_path):
+    stacked, tiled = tissue(), tissue(1)
+    stacked.obs = stacked.obs.rename(columns={"section": "Sample"})
+    tiled.obs = pd.DataFrame({"fov": tiled.obsm["spatial"][:, 0] > 100}, tiled.obs_names)
+    first, second = save(tmp_path, stacked=stacked, tiled=tiled)
+    assert list(hgw.io.read(first).obs["section"]) == list(stacked.obs["Sample"])
+    assert set(hgw.io.read(first, library_key=False).obs["section"]) == {"stacked"}
+    assert set(hgw.io.read(second).obs["section"]) == {"tiled"}
+
+
+def test_a_cohort_keeps_sections_apart_and_lines_genes_up(tmp_path, saved_and_read, caplog):
+    a, b = tissue(3), tissue(rng=1)[:, [3, 2, 1, 0]].copy()
+    a.obs["age"], a.obs["batch"], b.obs["batch"], b.obs["note"] = 70, 1, "two", "late"
+    cohort = saved_and_read(hgw.io.read(save(tmp_path, a=a, b=b)))
+    genes = a.var_names[:4]
+    np.testing.assert_array_equal(cohort.to_df()[genes], pd.concat([a.to_df()[genes], b.to_df()[genes]]))
+    np.testing.assert_array_equal(cohort.obsm["spatial"], np.vstack([a.obsm["spatial"], b.obsm["spatial"]]))
+    assert "Left out 2 genes" in caplog.text
+    assert cohort.obs_names.is_unique
+    assert list(cohort.obs["section"].value_counts()) == [200] * 5
+    assert list(cohort.obs["section_original"]) == [*a.obs["section"], *b.obs["section"]]
+    assert list(cohort.obs["input"]) == ["a"] * 600 + ["b"] * 400
+    assert cohort.obs["stage"].cat.ordered
+    assert cohort.obs[["age", "batch", "note"]].count().tolist() == [600, 1000, 400]
+
+
+def test_tables_of_one_name_and_other_letter_case_form_a_cohort(tmp_path):
+    for folder, text in [("m1", "x,y,cell_type,Gad1\n1,2,A,3\n"), ("m2", "GAD1;Cell Type;Y;X\n4;B;2;1,5\n")]:
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "cells.csv").write_text(text)
+    cohort = hgw.io.read(sorted(tmp_path.glob("*/cells.csv")))
+    assert cohort.to_df().to_dict("list") == {"Gad1": [3, 4]}
+    assert list(cohort.obs["cell_type"]) == ["A", "B"]
+    assert list(cohort.obs["section"]) == ["m1/cells", "m2/cells"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda b: setattr(b, "X", np.log1p(b.X)), "'a' seem to hold counts and 'b' logged"),
+        (lambda b: setattr(b, "var_names", list("uvwxyz")), "no gene in common"),
+        (lambda b: b.obsm.pop("spatial"), "'a' has 2, 'b' has 0"),
+    ],
+)
+def test_inputs_that_do_not_belong_together_are_refused(tmp_path, spoil, message):
+    b = tissue()
+    spoil(b)
+    with pytest.raises(ValueError, match=message):
+        hgw.io.read(save(tmp_path, a=tissue(), b=b))
+
+
+def test_an_input_given_twice_or_missing_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="more than once"):
+        hgw.io.read(save(tmp_path, a=tissue()) * 2)
+    with pytest.raises(FileNotFoundError, match=r"b\.h5ad"):
+        hgw.io.read(tmp_path / "b.h5ad")
+
+
+def test_a_sheet_describes_the_inputs(tmp_path):
+    paths, sheet = save(tmp_path, a=tissue(), b=tissue()), tmp_path / "samples.csv"
+    sheet.write_text("File;Patient;Score\nc;3;0\nb;007;1,5\na;7;2\n")
+    obs = hgw.io.read(paths, samples=sheet).obs
+    assert obs[["input", "Patient", "Score"]].drop_duplicates().to_numpy().tolist() == [
+        ["a", "7", 2],
+        ["b", "007", 1.5],
+    ]
+    for text, message in [
+        ("file,age\na,1\nc,2\n", "'input'.*none for 'b'"),
+        ("file,donor\na,1\nb,2\n", "already have a column 'donor'"),
+    ]:
+        sheet.write_text(text)
+        with pytest.raises(ValueError, match=message):
+            hgw.io.read(paths, samples=sheet)
+
+
+def test_the_public_sheet_of_donors(public_data, tmp_path):
+    adata = tissue()
+    adata.obs["donor_id"] = np.repeat(["H21.33.006", "H20.33.001"], 200)
+    obs = hgw.io.read(save(tmp_path, a=adata), samples=public_data / "vendor" / "seaad_donors.csv").obs
+    assert obs[["Age at Death", "Braak"]].iloc[[0, -1]].to_numpy().tolist() == [
+        [90, "Braak IV"],
+        [82, "Braak IV"],
+    ]
