@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
 from hgw._data import keys
-from hgw._data.containers import Data, get_table
+from hgw._data.containers import Data, editing
 from hgw._data.drawing import read_places
 from hgw._data.elements import adopt_elements
 from hgw._data.hypergraph import lift_behind
@@ -91,22 +91,24 @@ def niche_map(
     >>> len(hgw.pl.niche_map(adata, color="domain", unit="µm"))
     2
     """
-    adata = get_table(data, table_key)
     check_size(size)
-    lift = lift_behind(adata, color)
-    if find_record(adata, lift) is None:
-        library_key = adopt_elements(
-            data,
-            adata,
-            spatial_key=spatial_key or keys.SPATIAL,
-            coordinate_system=None,
-            library_key=library_key,
-        )
-    places = read_places(adata, lift, library_key, spatial_key)
-    points, chosen = project(places.points, plane), places.choose(sections, "sections")
-    if len(chosen) > _MOST_PANELS:
-        raise ValueError(f"There are {len(chosen):,} sections. Choose up to {_MOST_PANELS} with `sections`.")
-    paint = read_paint(adata, color, layer=layer, groups=groups, cmap=cmap, vmin=vmin, vmax=vmax)
+    with editing(data, table_key, copy=False) as (adata, _):
+        lift = lift_behind(adata, str(color))
+        if find_record(adata, lift) is None:
+            library_key = adopt_elements(
+                data,
+                adata,
+                spatial_key=spatial_key or keys.SPATIAL,
+                coordinate_system=None,
+                library_key=library_key,
+            )
+        places = read_places(adata, lift, library_key, spatial_key)
+        points, chosen = project(places.points, plane), places.choose(sections, "sections")
+        if len(chosen) > _MOST_PANELS:
+            raise ValueError(
+                f"There are {len(chosen):,} sections. Choose up to {_MOST_PANELS} with `sections`."
+            )
+        paint = read_paint(adata, color, layer=layer, groups=groups, cmap=cmap, vmin=vmin, vmax=vmax)
     parts, shown = [points[rows] for rows in chosen.values()], np.concatenate(list(chosen.values()))
     panels, spacings = open_tissue(
         ax, parts, list(map(literal, chosen)), n_columns=n_columns, unit=unit, same_scale=same_scale

@@ -133,9 +133,15 @@ def gradient(
     return Gradient(title, values, scale, extends[int(least < low) + 2 * int(most > high)])
 
 
+def bounds(points: Points) -> Points:
+    """Return the lowest x and y, and the highest."""
+    # NumPy reduces a narrow array along its rows ten times as slowly.
+    return np.array([[extreme(points[:, axis]) for axis in range(2)] for extreme in (np.min, np.max)])
+
+
 def frame(ax: Axes, points: Points, span: Points) -> None:
     """Show a window of this width and height around the middle of `points`, true to scale and bare."""
-    middle = (points[:, :2].min(axis=0) + points[:, :2].max(axis=0)) / 2
+    middle = bounds(points).mean(axis=0)
     ax.set_xlim(middle[0] - span[0] / 2, middle[0] + span[0] / 2)
     ax.set_ylim(middle[1] - span[1] / 2, middle[1] + span[1] / 2)
     ax.set_aspect("equal")
@@ -153,16 +159,16 @@ def draw_cells(
     order = np.random.default_rng(0).permutation(len(rows))
     if points.shape[1] == 3:
         order = order[np.argsort(points[order, 2], kind="stable")]
-    order = order[np.argsort(~paint.missing(rows)[order], kind="stable")]
-    points, rows = points[order, :2], rows[order]
+    if (missing := paint.missing(rows)).any():
+        order = order[np.argsort(~missing[order], kind="stable")]
     spans = np.abs(ax.viewLim.size)
     an_inch = float((spans / ax.bbox.size).max() * ax.figure.dpi)
     diameter = max(diameter, _THINNEST_INCHES * an_inch)
     if as_image:
         pixel = max(an_inch / _PIXELS_AN_INCH, spans.max() / _MOST_PIXELS_A_SIDE, diameter / 6)
-        _draw_image(ax, points, rows, paint, diameter, pixel)
+        _draw_image(ax, points, rows, order, paint, diameter, pixel)
     else:
-        draw_discs(ax, points, paint.rgba(rows), diameter)
+        draw_discs(ax, points[order, :2], paint.rgba(rows[order]), diameter)
 
 
 def draw_discs(ax: Axes, points: Points, colors: Any, diameter: float, zorder: float = 1) -> PathCollection:
@@ -183,16 +189,25 @@ def draw_discs(ax: Axes, points: Points, colors: Any, diameter: float, zorder: f
 
 
 def _draw_image(
-    ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, pixel: float
+    ax: Axes,
+    points: Points,
+    rows: NDArray[np.intp],
+    order: NDArray[np.intp],
+    paint: Paint,
+    diameter: float,
+    pixel: float,
 ) -> None:
     """Give each pixel the colour of the last cell in it, or else of the nearest whose disc reaches it."""
-    corner = points.min(axis=0) - diameter
-    width, height = ((points.max(axis=0) + diameter - corner) // pixel).astype(int) + 1
-    x, y = ((points - corner) / pixel).astype(np.intp).T
-    on_top = np.full((height, width), -1)
-    np.maximum.at(on_top, (y, x), np.arange(len(rows)))
-    distances, nearest = distance_transform_edt(on_top < 0, return_indices=True)
-    image = np.rint(255 * paint.rgba(rows)).astype(np.uint8)[on_top[tuple(nearest)]]
+    low, high = bounds(points)
+    corner = low - diameter
+    width, height = ((high + diameter - corner) // pixel).astype(int) + 1
+    x, y = (((points[:, axis] - corner[axis]) / pixel).astype(np.intp) for axis in range(2))
+    on_top = np.full(height * width, -1)
+    np.maximum.at(on_top, (y * width + x)[order], np.arange(len(order)))
+    image, filled = np.zeros((height * width, 4), np.uint8), on_top >= 0
+    image[filled] = np.rint(255 * paint.rgba(rows[order[on_top[filled]]]))
+    distances, (row, column) = distance_transform_edt(~filled.reshape(height, width), return_indices=True)
+    image = image.take(row * width + column, axis=0)
     # Cells were moved to the middles of their pixels, which would otherwise open gaps between them.
     image[distances > diameter / 2 / pixel + 0.3, 3] = 0
     extent = (corner[0], corner[0] + width * pixel, corner[1], corner[1] + height * pixel)

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from hgw._data.arguments import check_choice
 from hgw.pl._figure import FONT, Panels, Target, open_panels
-from hgw.pl._scatter import Points, frame
+from hgw.pl._scatter import Points, bounds, frame
 from hgw.pl._text import literal
 
 _PLANES = {"xy": [0, 1, 2], "xz": [0, 2, 1], "yz": [1, 2, 0]}
@@ -29,7 +29,9 @@ def project(points: Points, plane: str) -> Points:
 
 def cell_spacing(points: Points) -> float:
     """Return the side of the square that a typical cell has to itself, seen from above."""
-    sample = points[np.random.default_rng(0).permutation(len(points))[:_SPACING_SAMPLE], :2]
+    sample = points[
+        np.random.default_rng(0).choice(len(points), min(len(points), _SPACING_SAMPLE), replace=False), :2
+    ]
     distinct = np.unique(sample, axis=0)
     k = min(_SPACING_NEIGHBOURS, len(distinct) - 1)
     if k == 0:
@@ -53,7 +55,7 @@ def open_tissue(
 
     By default they share a scale, unless that would leave the typical section small in its panel.
     """
-    n, spans = len(sections), np.array([np.ptp(points[:, :2], axis=0) for points in sections])
+    n, spans = len(sections), np.array([np.ptp(bounds(points), axis=0) for points in sections])
     lengths = np.where(spans.any(axis=1), spans.max(axis=1), spans.max() or 1)
     spacings = [
         cell_spacing(points) or length / _FEWEST_CELLS_ACROSS
