@@ -40,6 +40,12 @@ def test_coexpression_survives_depth_in_counts_and_in_their_logarithms():
     assert len(found(adata, genes=genes, remove_depth=False)) > 1
 
 
+def test_a_duplicate_gene_counts_once_in_the_depth():
+    adata = counts(0, DEPTHS, np.ones(5))
+    adata.X[:, 1] = adata.X[:, 0]
+    assert found(adata) == {frozenset("01")}
+
+
 def test_integers_without_depth_keep_their_graph():
     adata, true = systems.chain(length=3)
     values = np.hstack([adata.X, np.random.default_rng(1).standard_normal((1000, 3))])

@@ -67,6 +67,17 @@ def test_counts_are_predicted_without_the_target_itself():
         hgw.tl.chd_predict(new, reference=train)
 
 
+def test_logged_counts_are_predicted_with_their_depth():
+    train, new = systems.coexpressed(0), systems.coexpressed(1)
+    train.X, new.X = np.log1p(train.X), np.log1p(new.X)
+    hgw.tl.chd(train, kernel=Linear(), targets="0")
+    assert train.uns["chd"]["params"]["depth_covariate"]
+    predicted = hgw.tl.chd_predict(new, reference=train)["0"]
+    assert r2_score(new.X[:, 0], predicted) > np.corrcoef(new.X.T)[0, 1] ** 2
+    with pytest.raises(KeyError, match="depth: '11'"):
+        hgw.tl.chd_predict(new[:, :11], reference=train)
+
+
 def test_each_group_predicts_with_its_own_models():
     adata = systems.two_conditions()
     hgw.tl.chd(adata, kernel=Linear(), groupby="condition")

@@ -33,6 +33,7 @@ def write_result(
     categories: Mapping[str, list[str]],
     small_groups: list[str],
     kernel: str | None,
+    total_genes: Any,
 ) -> None:
     """Replace `uns[key]` and both matrices of `varp`. With groups the matrices hold the maximum over them."""
     genes, edges = panel.genes, tables["edges"]
@@ -73,6 +74,7 @@ def write_result(
         models={
             "kernel": kernel,
             "depth_genes": panel.read.names if panel.are_counts else None,
+            "total_genes": total_genes,
             "categories": _long(categories, "covariate", "category"),
             "groups": {
                 str(n): pack_predictor(found.predictor) for n, found in enumerate(discoveries.values())
@@ -133,6 +135,12 @@ class Result:
     def depth_genes(self) -> list[str] | None:
         """The genes from which depth was estimated, if it was."""
         genes = self.record["models"].get("depth_genes")
+        return None if genes is None else list(genes)
+
+    @property
+    def total_genes(self) -> list[str] | None:
+        """The genes whose recovered total was a covariate, if it was."""
+        genes = self.record["models"].get("total_genes")
         return None if genes is None else list(genes)
 
     def packed_predictor(self, position: int) -> Mapping[str, Any]:

@@ -68,6 +68,13 @@ def open_query(expression: Expression, result: Result, ancestors: Iterable[str],
     return Query(expression, placement, np.array([positions[gene] for gene in result.genes]))
 
 
+def genes_of_total(expression: Expression, fitted: list[str], targets: list[str]) -> Expression:
+    """Return the genes over which the fit summed each cell's counts. Only targets may be missing."""
+    if len(missing := pd.Index(fitted).difference([*expression.names, *targets])):
+        raise KeyError(f"`data` lacks genes from which the fit took each cell's depth: {listing(missing)}.")
+    return expression.take(np.flatnonzero(np.isin(expression.names, fitted)))
+
+
 def query_groups(adata: AnnData, result: Result) -> list[Indices]:
     """Return the cells of each of the result's groups."""
     if not result.groups:

@@ -85,6 +85,9 @@ def _fit(counts: Any) -> tuple[Floats, Floats]:
     squares = counts.power(2)
     rates = counts.mean(axis=0)
     varies = squares.mean(axis=0) > rates**2 * (1 + 1e-12)
+    # A duplicate of a gene is no second measurement of the depth.
+    signatures = np.random.default_rng(0).random(counts.shape[0]) @ counts
+    varies &= np.isin(np.arange(len(rates)), np.unique(signatures, return_index=True)[1])
     precisions = varies.astype(np.float64)
     least = rates
     for round_ in range(_ROUNDS if varies.sum() > 1 else 0):

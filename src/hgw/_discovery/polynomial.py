@@ -74,7 +74,7 @@ class Moments:
 
 def with_target(terms: Indices, target: int) -> Indices:
     """Append the target, so that the last row of a Gram matrix holds its products with the terms."""
-    return np.hstack([terms, [[ONE], [target]]])
+    return np.concatenate([terms, np.array([[ONE], [target]])], axis=1)
 
 
 def accumulate(cells: Cells, wanted: list[Indices], n_jobs: int | None) -> list[Moments]:
@@ -122,9 +122,9 @@ def _block_grams(read: Reader, pools: list[Indices], rows: Rows) -> list[Floats]
 def involvement(terms: Indices, units: list[Unit]) -> Mask:
     """Return units x terms: whether a term has a factor in a unit."""
     genes = genes_of(units)
-    owners = np.full(max(genes, default=0) + 2, -1)
-    owners[genes] = np.repeat(np.arange(len(units)), [len(unit) for unit in units])
-    return (owners[terms] == np.arange(len(units))[:, None, None]).any(axis=1)
+    holds = np.zeros((len(units), max(genes) + 2), dtype=bool)  # the last column, for ONE, stays empty
+    holds[[place for place, unit in enumerate(units) for _ in unit], genes] = True
+    return holds.take(terms[0], axis=1) | holds.take(terms[1], axis=1)
 
 
 class PolynomialRegression:

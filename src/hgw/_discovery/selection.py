@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy.special import fdtrc
 
-from hgw._discovery.arrays import Floats, Mask, Unit, genes_of
+from hgw._discovery.arrays import Floats, Indices, Mask, Unit, genes_of
 from hgw._discovery.cells import Cells
 from hgw._discovery.evidence import Evidence, weigh
 from hgw._discovery.kernels import Level
@@ -61,10 +62,12 @@ class LeastSquares:
 
     def __init__(self, gram: Floats, n_free: int) -> None:
         self._norms = np.sqrt(np.maximum(gram.diagonal()[:-1], 1e-12 * gram[-1, -1] + 1e-300))
-        scaled = gram[:-1, :-1] / np.outer(self._norms, self._norms)
+        scaled = gram[:-1, :-1] / (self._norms[:, None] * self._norms)
         scaled.flat[:: len(scaled) + 1] += _RIDGE
         moments = gram[-1, :-1] / self._norms
-        solved = np.linalg.solve(scaled, np.column_stack([np.eye(len(scaled)), moments]))
+        sides = np.eye(len(scaled), len(scaled) + 1)
+        sides[:, -1] = moments
+        solved = np.linalg.solve(scaled, sides)
         self._inverse, self._weights = solved[:, :-1], solved[:, -1]
         self.squares = max(0, gram[-1, -1] - moments @ self._weights) + EXACT * gram[0, 0]
         self.freedom = max(1, n_free - len(scaled))
@@ -106,18 +109,23 @@ class LeastSquares:
 class _Trial:
     """One set of candidates, fitted on all cells and, when asked, checked on the sample."""
 
-    def __init__(self, level: Level, moments: Moments, cells: Cells, target: int, units: list[Unit]) -> None:
-        self.terms = terms_of(level, genes_of(units))
-        self.groups = involvement(self.terms, units)
-        self._cells, self._target = cells, target
-        self.fit = LeastSquares(
-            moments.select(with_target(self.terms, target)), cells.n_cells - cells.n_spent
+    def __init__(self, cells: Cells, terms: Indices, gram: Floats, groups: Mask, units: list[Unit]) -> None:
+        self._cells, self._terms, self._gram = cells, terms, gram  # the target comes last in both
+        self.groups, self.units = groups, units
+        self.fit = LeastSquares(gram, cells.n_cells - cells.n_spent)
+
+    def without(self, dropped: Mask) -> "_Trial":
+        """Fit again without these units."""
+        kept = np.flatnonzero(np.append(~self.groups[dropped].any(axis=0), True))
+        gram, groups = self._gram.take(kept, 0).take(kept, 1), self.groups[~dropped].take(kept[:-1], 1)
+        return _Trial(
+            self._cells, self._terms.take(kept, 1), gram, groups, list(compress(self.units, ~dropped))
         )
 
     @cached_property
     def _sampled(self) -> tuple[Floats, LeastSquares]:
         cells, fit = self._cells, self.fit
-        features = evaluate(with_target(self.terms, self._target), cells.sample)
+        features = evaluate(self._terms, cells.sample)
         if len(cells.sample) < cells.n_cells:
             fit = LeastSquares(features @ features.T, len(cells.sample) - cells.n_spent)
         return features, fit
@@ -140,11 +148,13 @@ def select_polynomial(
     level: Level, moments: Moments, cells: Cells, target: int, units: list[Unit], simpler: Selection, bar: Bar
 ) -> Selection:
     """Drop the weakest candidate until each of the others is significant and large enough, given the rest."""
-    units = list(units)
+    terms = terms_of(level, genes_of(units))
+    posed = with_target(terms, target)
+    trial = _Trial(cells, posed, moments.select(posed), involvement(terms, units), units)
     # A newcomer to the quadratic level was picked from all products; an ancestor so far was not picked again.
     searched = bar.n_candidates * (bar.n_candidates + 1) / 2 if level.quadratic else bar.n_candidates
     while True:
-        trial = _Trial(level, moments, cells, target, units)
+        units = trial.units
         searches = np.array([1 if unit in simpler.ancestors else searched for unit in units])
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
         floors = np.where((searches > 1) & (level.quadratic > 0), bar.curved_effect, bar.effect)
@@ -152,7 +162,7 @@ def select_polynomial(
         idle = failing & (statistics < 1)
         if 1 < idle.sum() < len(units) and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < 1.5:
             # Together they explain no more than chance, so that they can go at once.
-            units = [unit for unit, goes in zip(units, idle, strict=True) if not goes]
+            trial = trial.without(idle)
             continue
         added = {}
         if not failing.any() or len(units) == 1:
@@ -168,7 +178,7 @@ def select_polynomial(
             break
         if len(units) == 1:
             return Selection(cells.sample[:, target], pvalue=min(1.0, pvalues[0] * searched))
-        del units[int(np.where(failing, statistics, np.inf).argmin())]
+        trial = trial.without(np.arange(len(units)) == np.where(failing, statistics, np.inf).argmin())
 
     ancestors = {}
     for unit, effect, pvalue in zip(units, effects, pvalues * searched, strict=True):
@@ -179,7 +189,7 @@ def select_polynomial(
         return Selection(trial.residual, trial.fit.variance, ancestors, best, improves=True)
     # Each ancestor was tested given the others; the fit as a whole must also beat the simpler one.
     new = len(set(units) - set(simpler.ancestors))
-    freedom = max(1, len(trial.terms[0]) - 1 - len(genes_of(list(simpler.ancestors))))
+    freedom = max(1, trial.groups.shape[1] - 1 - len(genes_of(list(simpler.ancestors))))
     whole = weigh(simpler.residual, simpler.residual - trial.residual, freedom=freedom, n_spent=cells.n_spent)
     pvalue = whole.pvalue * min(math.comb(bar.n_candidates, new), _MOST_SEARCHES)
     gain = min(whole.per_cell, 1 - trial.fit.variance / simpler.variance)

@@ -258,6 +258,7 @@ def chd(
             categories=categories,
             small_groups=small_groups,
             kernel=describe_kernel(kernel),
+            total_genes=expression.names if logged else None,
         )
     _report(tables, small_groups)
     return returned

@@ -10,7 +10,7 @@ from hgw._data.arguments import as_list, check_key
 from hgw._data.chd import KEY, read_result
 from hgw._data.chd_depths import with_depth
 from hgw._data.chd_inputs import read_covariates, require_expression
-from hgw._data.chd_queries import open_query, query_groups, read_predictor
+from hgw._data.chd_queries import genes_of_total, open_query, query_groups, read_predictor
 from hgw._data.containers import Data, get_table
 from hgw._discovery.kernels import Kernel
 from hgw._execution.pool import ordered_map, spans
@@ -72,8 +72,8 @@ def chd_predict(
     expression = require_expression(adata, result.params.get("layer") if layer is None else layer)
     query = open_query(expression, result, edges["source"][edges["target"].isin(names)], n_jobs)
     covariates, _ = read_covariates(adata, as_list(result.params.get("covariates")), result.categories)
-    if result.params["depth_covariate"]:
-        covariates = with_depth(covariates, expression, n_jobs)
+    if result.total_genes is not None:
+        covariates = with_depth(covariates, genes_of_total(expression, result.total_genes, names), n_jobs)
     places = pd.Index(result.genes).get_indexer(names).tolist()
     predicted = np.full((adata.n_obs, len(names)), np.nan)
     for position, rows in enumerate(query_groups(adata, result)):
