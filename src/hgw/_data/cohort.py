@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hgw._data.arguments import check_key, listing
 from hgw._data.labels import read_labels
+from hgw._niches.sampling import a_member_of_each, cross_groups
 
 MOST_DONORS = 5000
 MOST_LEVELS = 50
@@ -72,20 +73,33 @@ def read_stages(adata: AnnData, key: str, argument: str) -> pd.Categorical:
     return stages
 
 
+def replicated_stages(
+    names: pd.Index, stages: NDArray[np.integer], units: NDArray[np.integer], *, argument: str, unit: str
+) -> NDArray[np.bool_]:
+    """Say which stages have two units or more, and raise a `ValueError` unless two stages have."""
+    of_pair = stages[a_member_of_each(cross_groups(units, stages))]
+    kept = np.bincount(of_pair[of_pair >= 0], minlength=len(names)) > 1
+    if kept.sum() < 2:
+        raise ValueError(
+            f"`{argument}`: it takes two classes with two {unit}s or more, so that one can be held out. "
+            f"These have one {unit} each: {listing(names[~kept])}."
+        )
+    return kept
+
+
 def read_cohort(
     adata: AnnData, niches: pd.Categorical, condition_key: str, donor_key: str, covariates: Sequence[str]
 ) -> Cohort:
     """Count each donor's cells in each niche, and leave out the samples that cannot be modelled."""
     donors = read_donors(adata, donor_key)
     if _is_score(adata, condition_key, "condition_key"):
-        sample_of_cell = np.asarray(donors.codes, np.int64)
+        sample_of_cell = np.asarray(donors.codes, np.intp)
         conditions = _per_sample(adata, condition_key, "condition_key", sample_of_cell, donors)
     else:
         stages = read_stages(adata, condition_key, "condition_key")
-        pairs = np.asarray(donors.codes, np.int64) * (MOST_LEVELS + 1) + stages.codes + 1
-        sample_of_cell = pd.factorize(pairs, sort=True)[0]
-        conditions = stages[_a_cell_of_each(sample_of_cell)]
-    first, n_niches = _a_cell_of_each(sample_of_cell), len(niches.categories)
+        sample_of_cell = cross_groups(donors.codes, stages.codes)
+        conditions = stages[a_member_of_each(sample_of_cell)]
+    first, n_niches = a_member_of_each(sample_of_cell), len(niches.categories)
     counts = np.bincount(
         sample_of_cell * (n_niches + 1) + niches.codes + 1, minlength=len(first) * (n_niches + 1)
     )
@@ -111,14 +125,8 @@ def _is_score(adata: AnnData, key: str, argument: str) -> bool:
     return pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_bool_dtype(dtype)
 
 
-def _a_cell_of_each(sample_of_cell: NDArray[np.int64]) -> NDArray[np.intp]:
-    cells = np.empty(sample_of_cell.max(initial=-1) + 1, np.intp)
-    cells[sample_of_cell] = np.arange(len(sample_of_cell))
-    return cells
-
-
 def _per_sample(
-    adata: AnnData, key: str, argument: str, sample_of_cell: NDArray[np.int64], donors: pd.Categorical
+    adata: AnnData, key: str, argument: str, sample_of_cell: NDArray[np.intp], donors: pd.Categorical
 ) -> Any:
     """Return each sample's one value of `obs[key]`, as numbers or as a categorical."""
     if _is_score(adata, key, argument):
@@ -130,7 +138,7 @@ def _per_sample(
     else:
         values = read_labels(adata, key, argument, allow_missing=True)
         codes = values.codes
-    cells = _a_cell_of_each(sample_of_cell)
+    cells = a_member_of_each(sample_of_cell)
     expected = codes[cells][sample_of_cell]
     differs = (codes != expected) & ~(np.isnan(codes) & np.isnan(expected))
     if differs.any():

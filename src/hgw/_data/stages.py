@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hgw._data.cohort import Cohort
 from hgw._data.lineage import is_outdated, lineage
-from hgw._data.records import find_record, read_record, write_record
+from hgw._data.records import read_record, write_record
 
 ABUNDANCE = "niche_abundance"
 STAGE_SCORES = "stage_scores"
@@ -26,13 +26,6 @@ class Abundance:
     samples: pd.DataFrame
     counts: NDArray[np.int64]
     params: Mapping[str, Any]
-
-
-def check_free(adata: AnnData, key: str, field: str) -> None:
-    """Raise a `ValueError` if `uns[key]` is our record of another kind of result: one without `field`."""
-    record = find_record(adata, key)
-    if record is not None and field not in record:
-        raise ValueError(f"`key_added={key!r}` would overwrite another kind of result. Choose another name.")
 
 
 def write_abundance(
@@ -80,10 +73,15 @@ def write_stage_scores(
 
 
 def write_comparison(
-    adata: AnnData, key: str, folds: pd.DataFrame, classes: pd.Index, params: Mapping[str, Any]
+    adata: AnnData,
+    key: str,
+    folds: pd.DataFrame,
+    left_out: Mapping[str, list[str]],
+    params: Mapping[str, Any],
 ) -> None:
-    """Store the scores of each representation, split and fold."""
-    write_record(adata, key, params=params, folds=folds, classes=classes)
+    """Store the scores of each representation, split and fold, and the classes that a split left out."""
+    named = {split: classes or None for split, classes in left_out.items()}
+    write_record(adata, key, params=params, folds=folds, left_out=named)
 
 
 def read_comparison(adata: AnnData, key: str) -> pd.DataFrame:

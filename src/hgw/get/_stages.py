@@ -74,13 +74,15 @@ def representation_comparison(
 
     Returns
     -------
-    A row for each `split` and `representation`, with its `n_features`, `vendi`, `accuracy`,
-    `balanced_accuracy`, `f1` and `auroc`. The scores' standard deviations over the folds are in `vendi_sd` and
-    so on. By fold, there is a row for each `fold` instead.
+    A row for each `split` and `representation`, with `n_features`, `n_classes`, and the scores `vendi`,
+    `accuracy`, `balanced_accuracy`, `f1` and `auroc`. Their standard deviations over the folds are in
+    `vendi_sd` and so on. By fold, there is a row for each `fold` instead.
     """
     check_choice("by", by, ("representation", "fold"))
     folds = read_comparison(get_table(data, table_key), key)
     if by == "fold":
         return folds
-    scores = folds.drop(columns="fold").groupby(["split", "representation", "n_features"], sort=False)
+    scores = folds.drop(columns="fold").groupby(
+        ["split", "representation", "n_features", "n_classes"], sort=False
+    )
     return scores.mean().join(scores.std(), rsuffix="_sd").reset_index()

@@ -14,7 +14,8 @@ from hgw._data.arguments import Seed, as_list, check_slot_name, listing, resolve
 from hgw._data.cohort import Cohort, read_cohort
 from hgw._data.containers import Data, editing
 from hgw._data.niches import read_niches
-from hgw._data.stages import ABUNDANCE, check_free, write_abundance
+from hgw._data.profiles import check_replaceable
+from hgw._data.stages import ABUNDANCE, write_abundance
 from hgw._niches.abundance import FEWEST_DF, estimate_effects, find_changes, make_design
 
 _MOST_NICHES = 1000
@@ -80,7 +81,7 @@ def niche_abundance(
     check_slot_name("key_added", key_added, reads=niche_key)
     covariates, seed = as_list(covariates), resolve_seed(rng)
     with editing(data, table_key, copy=copy) as (adata, result):
-        check_free(adata, key_added, "abundance")
+        check_replaceable(adata, key_added, "abundance")
         niches = read_niches(adata, niche_key)
         if not 1 <= len(niches.categories) <= _MOST_NICHES:
             raise ValueError(

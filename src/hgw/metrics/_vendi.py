@@ -1,0 +1,70 @@
+"""The diversity of a representation."""
+
+import numpy as np
+
+from hgw._data import keys
+from hgw._data.containers import Data, get_table
+from hgw._data.trials import open_representation
+from hgw._execution.memory import require_memory
+from hgw._execution.pool import count_workers, ordered_results, spans
+from hgw._niches.diversity import small_gram, vendi
+
+_CELLS_A_TASK = 2**13
+
+
+def vendi_score(
+    data: Data, *, use_rep: str = keys.EMBEDDING, table_key: str | None = None, n_jobs: int | None = None
+) -> float:
+    """Return the Vendi score: the effective number of distinct directions among the cells.
+
+    It is the exponential of the entropy of the eigenvalues of the cells' cosine similarities. Those are also
+    the eigenvalues of a features x features matrix, so the score is exact for any number of cells. Noise is
+    diverse too: a higher score is not by itself a better representation.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table.
+    use_rep
+        A key of `obsm`, or `"X"` for the genes. Values are taken as they are. Rows of zeros have no
+        direction and are not counted.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+
+    Returns
+    -------
+    A number from 1, where all cells are alike, to the number of features.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy
+    >>> adata = anndata.AnnData(numpy.tile(numpy.eye(3), (10, 1)))
+    >>> round(hgw.metrics.vendi_score(adata, use_rep="X"), 6)
+    3.0
+    """
+    adata = get_table(data, table_key)
+    values = open_representation(adata, use_rep, n_jobs)
+    n_cells, n_features = adata.n_obs, len(values.names)
+    in_flight = (
+        2 if n_cells < n_features else 2 + 2 * min(count_workers(n_jobs), 1 + n_cells // _CELLS_A_TASK)
+    )
+    require_memory(
+        8 * in_flight * min(n_cells, n_features) * n_features,
+        what=f"The Vendi score of {n_features:,} features",
+        way_out="Score fewer features, such as principal components, or lower `n_jobs`.",
+    )
+    if n_cells < n_features:
+        score = vendi(small_gram(values.read_dense(slice(0, n_cells))))
+    else:
+        parts = ordered_results(
+            lambda rows: small_gram(values.read_dense(rows), additive=True),
+            spans(n_cells, _CELLS_A_TASK),
+            n_jobs=n_jobs,
+            progress="Vendi score",
+        )
+        score = vendi(np.asarray(sum(parts)))
+    if np.isnan(score):
+        raise ValueError(f"`use_rep`: {use_rep!r} is zero for all cells.")
+    return score

@@ -1,0 +1,115 @@
+"""Pairs of stages in one PHATE plane: the paper's Fig. 4."""
+
+from dataclasses import replace
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hgw._data import keys
+from hgw._data.arguments import Seed, check_integer, resolve_seed
+from hgw._data.cohort import read_donors, read_stages
+from hgw._data.containers import Data, get_table
+from hgw._data.drawing import in_palette_order, layout_to_compute, read_layout
+from hgw._niches.sampling import sample_evenly
+from hgw.pl._figure import FONT, Panels, Target, open_panels
+from hgw.pl._scatter import Categories, draw_cells, frame
+from hgw.pl._text import literal
+from hgw.tl._phate import niche_phate as compute_layout
+
+_COLUMN, _ROW = "#1f77b4", "#ff7f0e"
+_MOST_STAGES = 12
+
+
+def niche_phate_pairs(
+    data: Data,
+    *,
+    condition_key: str,
+    donor_key: str | None = None,
+    n_cells: int = 3000,
+    key: str = keys.PHATE,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    ax: Target = None,
+) -> Axes | list[Axes]:
+    """Draw every pair of stages in one shared PHATE plane, the earlier in blue and the later in orange.
+
+    Mixed regions are niches that both stages have, and regions of one colour are niches of one. Every stage
+    shows the same number of cells, the same in all its panels, and they are drawn in random order. The layout
+    is computed first if it is missing, or older than what it was made from.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niches` or :func:`hgw.tl.niche_features`.
+    condition_key
+        The column of `obs` with up to 12 stages.
+    donor_key
+        The column of `obs` that names the donors, to draw each stage's cells evenly from its donors.
+    n_cells
+        The cells of each stage, or as many as the smallest has.
+    key
+        The `key_added` of :func:`hgw.tl.niche_phate`.
+    rng
+        The seed of the sample.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        An Axes to divide, or one for each pair; by default a new figure.
+
+    Returns
+    -------
+    The Axes of each pair, row by row, or the one Axes of two stages. It may write what
+    :func:`hgw.tl.niche_phate` does.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(450)
+    >>> hgw.tl.niches(adata, library_key="section", n_clusters=4)
+    >>> len(hgw.pl.niche_phate_pairs(adata, condition_key="stage"))
+    3
+    """
+    adata, random = get_table(data, table_key), np.random.default_rng(resolve_seed(rng))
+    stages = read_stages(adata, condition_key, "condition_key")
+    stages = in_palette_order(adata, condition_key, stages)
+    names, codes = list(stages.categories), np.asarray(stages.codes)
+    if len(names) > _MOST_STAGES:
+        raise ValueError(f"`condition_key`: at most {_MOST_STAGES} stages can be paired, not {len(names)}.")
+    donors = np.zeros_like(codes) if donor_key is None else np.asarray(read_donors(adata, donor_key).codes)
+    members = [np.flatnonzero(codes == stage) for stage in range(len(names))]
+    size = min(check_integer("n_cells", n_cells, 1), *map(len, members))
+    shown = [rows[sample_evenly(donors[rows], size, random)] for rows in members]
+    if (arguments := layout_to_compute(adata, key)) is not None:
+        compute_layout(adata, **arguments, key_added=key)
+    layout = read_layout(adata, key)
+    extent = layout[np.concatenate(shown)]
+    span = np.ptp(extent, axis=0)
+    span = 1.08 * np.maximum(span, span.max() / 2 or 1)
+
+    pairs = [(row, column) for row in range(1, len(names)) for column in range(row)]
+    panels = _open_triangle(ax, pairs, span / span.max())
+    for one, (row, column) in zip(panels.axes, pairs, strict=True):
+        frame(one, extent, span)
+        one.set_axis_on()
+        one.set(xticks=[], yticks=[])
+        one.spines[:].set_color("0.8")
+        one.set_xlabel(literal(names[column]), color=_COLUMN, fontsize=FONT + 1)
+        one.set_ylabel(literal(names[row]), color=_ROW, fontsize=FONT + 1)
+        cells = np.concatenate([shown[column], shown[row]])
+        paint = Categories("", np.repeat([0, 1], size), [names[column], names[row]], [_COLUMN, _ROW])
+        diameter = span.max() * np.clip(0.7 / np.sqrt(len(cells)), 0.004, 0.025)
+        draw_cells(one, layout[cells], np.arange(len(cells)), paint, diameter, as_image=False)
+    return panels.finish()
+
+
+def _open_triangle(ax: Target, pairs: list[tuple[int, int]], shape: np.ndarray) -> Panels:
+    """Return a panel for each pair: the user's, or the lower triangle of a grid."""
+    side = pairs[-1][0]
+    size = tuple(shape * np.clip(6 / side, 1.6, 3.6))
+    if ax is not None and not isinstance(ax, Axes):
+        return open_panels(ax, size, len(pairs))
+    grid = open_panels(ax, size, side * side, n_columns=side, gaps=(0.3, 0.3))
+    used = [grid.axes[(row - 1) * side + column] for row, column in pairs]
+    for unused in set(grid.axes) - set(used):
+        unused.remove()
+    return replace(grid, axes=used, corner=used[0])

@@ -1,0 +1,105 @@
+"""Shared and unshared niches, as a score for each cell."""
+
+import warnings
+
+import numpy as np
+from scipy.special import entr
+
+from hgw._data import keys
+from hgw._data.arguments import Seed, check_slot_name, listing, resolve_seed
+from hgw._data.cohort import read_donors, read_stages, replicated_stages
+from hgw._data.containers import Data, editing
+from hgw._data.embedding import read_components
+from hgw._data.profiles import check_replaceable
+from hgw._data.stages import STAGE_SCORES, write_stage_scores
+from hgw._niches.typicality import resemblance, score_stages
+from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
+
+
+def stage_scores(
+    data: Data,
+    *,
+    condition_key: str,
+    donor_key: str,
+    use_rep: str = keys.EMBEDDING,
+    key_added: str = STAGE_SCORES,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Score how typical each cell's niche is of each stage, without clusters and without the cell's donor.
+
+    A score is a stage's share of the other donors' cells nearby in the embedding, with stages counting equally,
+    and donors equally within them. A niche that all stages share scores 1 over their number for each, and one
+    that marks a stage scores close to 1 for it. Scores describe; :func:`hgw.tl.niche_abundance` tests.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niches` or :func:`hgw.tl.niche_features`.
+    condition_key
+        The column of `obs` with the stages or groups. A stage with one donor gets no column, and a warning
+        names it. Its cells, like those without a stage, are scored against the other stages.
+    donor_key
+        The column of `obs` that names the donors.
+    use_rep
+        The key of `obsm` in which cells are compared. Anything but our embedding goes through PCA.
+    key_added
+        The name that the slots below start with.
+    rng
+        The seed. The result does not depend on `n_jobs`.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes:
+
+    - `obsm["stage_scores"]`: cells x stages, with rows that add up to 1.
+    - `obs["stage_scores_own"]`: the score of the cell's own stage, if that has a column.
+    - `obs["stage_scores_best"]`: the stage with the highest score.
+    - `obs["stage_scores_specificity"]`: from 0, shared by all stages, to 1, found in one alone.
+    - `uns["stage_scores"]`: the parameters, the `"stages"` of the columns, and their `"resemblance"`, a
+      matrix whose row i is the mean score of the donors of stage i.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(6000, n_sections=6, n_genes=20)
+    >>> hgw.tl.niches(adata, library_key="section", n_clusters=6)
+    >>> hgw.tl.stage_scores(adata, condition_key="stage", donor_key="donor")
+    >>> adata.obsm["stage_scores"].shape
+    (6000, 3)
+    """
+    check_slot_name("key_added", key_added, reads=use_rep)
+    seed = resolve_seed(rng)
+    with editing(data, table_key, copy=copy) as (adata, result):
+        check_replaceable(adata, key_added, "resemblance")
+        stages = read_stages(adata, condition_key, "condition_key")
+        donors = np.asarray(read_donors(adata, donor_key).codes)
+        kept = replicated_stages(
+            stages.categories, stages.codes, donors, argument="condition_key", unit="donor"
+        )
+        if not kept.all():
+            names = listing(stages.categories[~kept])
+            warnings.warn(f"These stages have one donor each, and get no score: {names}.", stacklevel=2)
+        stages = stages.set_categories(stages.categories[kept])
+        ensure_embedding(adata, use_rep, n_jobs)
+        points, codes = read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs), stages.codes
+        scores = score_stages(points, codes, donors, seed, n_jobs)
+        write_stage_scores(
+            adata,
+            key_added,
+            scores,
+            stages,
+            own=np.where(codes >= 0, scores[np.arange(len(scores)), codes], np.float32("nan")),
+            specificity=(1 - entr(scores).sum(axis=1) / np.log(scores.shape[1], dtype=np.float32)).clip(0, 1),
+            resemblance=resemblance(scores, codes, donors),
+            params={"condition_key": condition_key, "donor_key": donor_key, "use_rep": use_rep, "rng": seed},
+        )
+    return result
