@@ -31,6 +31,19 @@ def test_an_anndata_comes_back_as_it_was(tmp_path, suffix):
     np.testing.assert_array_equal(read.X.toarray(), adata.X.toarray())
 
 
+def test_coordinates_are_found_in_other_slots(tmp_path):
+    adata = tissue()
+    points = adata.obsm["aligned"] = adata.obsm.pop("spatial")
+    adata.obs[["center_y", "center_x"]] = 2 * points
+    (path,) = save(tmp_path, a=adata)
+    np.testing.assert_array_equal(hgw.io.read(path).obsm["spatial"], 2 * points[:, ::-1])
+    np.testing.assert_array_equal(hgw.io.read(path, coordinates="aligned").obsm["spatial"], points)
+    adata.obsm["spatial"] = 3 * points
+    read = hgw.io.read(save(tmp_path, a=adata), coordinates=["center_y", "center_x"])
+    np.testing.assert_array_equal(read.obsm["spatial"], 2 * points)
+    np.testing.assert_array_equal(read.obsm["spatial_original"], 3 * points)
+
+
 def test_a_file_from_anndata_0_6(tmp_path):
     with h5py.File(tmp_path / "old.h5ad", "w") as file:
         file["X"] = np.eye(2, dtype=np.float32)

@@ -125,7 +125,8 @@ def test_the_other_mark_must_then_group_thousands(read):
 
 
 def test_numbers_that_are_no_genes(read, saved_and_read):
-    text = "x_centroid,y_centroid,Z,area,cluster,dose/kg,age,CD45+,CD45-\n1,2,3,4.5,1,2,90+,0,1\n2,3,4,NA,2,4,81,5,6\n"
+    text = "x_centroid,y_centroid,Z,area,cluster,dose/kg,age,CD45+,CD45-\n"
+    text += "1,2,3,4.5,1,2,90+,0,1\n2,3,4,NA,2,4,81,5,6\n"
     adata = saved_and_read(read(text, annotations="DOSE/kg"))
     assert list(adata.var_names) == ["CD45+", "CD45-"]
     assert adata.obs.drop(columns=["section", "area"]).to_dict("list") == {

@@ -3,12 +3,12 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
-import spatialdata as sd
 from anndata import AnnData
 from spatialdata.models import Labels3DModel, TableModel
 from spatialdata.transformations import Identity, Scale, Translation, set_transformation
 
 import hgw
+import spatialdata as sd
 from hgw._data import centroids
 
 
@@ -69,7 +69,7 @@ def test_the_users_coordinates_are_used_and_never_replaced(store, turn):
     table = sdata["table"]
     own = table.obsm["spatial"] = truth(sdata) * 7
     hgw.pp.lift_hypergraph(sdata)
-    with pytest.raises(ValueError, match="coordinates of your own.*spatial_key="):
+    with pytest.raises(ValueError, match=r"coordinates of your own.*spatial_key="):
         hgw.pp.lift_hypergraph(sdata, coordinate_system="turned")
     hgw.pp.lift_hypergraph(sdata, coordinate_system="turned", spatial_key="centroids")
     np.testing.assert_array_equal(table.obsm["spatial"], own)
@@ -102,7 +102,7 @@ def test_the_default_system_is_a_shared_one_or_each_sections_own(store):
     np.testing.assert_allclose(sdata["table"].obsm["spatial"], truth(sdata) * factors)
     for name in ("left", "right"):
         set_transformation(sdata[name], {"a": Identity(), "b": Identity()}, set_all=True)
-    with pytest.raises(ValueError, match="Choose a `coordinate_system`.*'a', 'b'"):
+    with pytest.raises(ValueError, match=r"Choose a `coordinate_system`.*'a', 'b'"):
         hgw.pp.lift_hypergraph(sdata)
 
 

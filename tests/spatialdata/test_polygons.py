@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-import spatialdata as sd
 from anndata import AnnData
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 
 import hgw
+import spatialdata as sd
 
 
 def lifted(points, niches):
@@ -87,7 +87,7 @@ def test_only_flat_tissue_has_polygons():
     with pytest.raises(ValueError, match="3-D"):
         hgw.get.niche_polygons(lifted(points, [0] * 40))
     assert hgw.get.niche_polygons(lifted(points * [1, 1, 0], [0] * 40))["n_cells"].sum() == 40
-    with pytest.raises(TypeError, match="hgw.get.niche_polygons"):
+    with pytest.raises(TypeError, match=r"hgw\.get\.niche_polygons"):
         hgw.tl.niche_polygons(lifted(points, [0] * 40))
 
 

@@ -96,8 +96,8 @@ def store_centroids(
         if own.shape != points.shape or not np.allclose(own, points, rtol=0, atol=1e-6 * np.ptp(points)):
             raise ValueError(
                 f"`obsm[{spatial_key!r}]` holds coordinates of your own, which differ from the centroids in "
-                f"{coordinate_system!r}. Pass a new name, such as `spatial_key='centroids'`, to keep both, or "
-                "leave out `coordinate_system` to use yours."
+                f"{coordinate_system!r}. Pass a new name, such as `spatial_key='centroids'`, to keep both, "
+                "or leave out `coordinate_system` to use yours."
             )
     else:
         # A second copy tells our coordinates from the user's, even after the table is filtered or reordered.

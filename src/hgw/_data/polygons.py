@@ -20,6 +20,7 @@ from hgw._niches.outlines import outline_patches
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
+
     from spatialdata import SpatialData
 
 _PLANE = ("x", "y")
@@ -119,8 +120,8 @@ def _placement(
 ) -> dict[str, Any]:
     """Return the transformations that lay a section's coordinates on its cells, in each of their systems.
 
-    A table's coordinates may be those of its elements before any transformation, or after one of them. Nothing
-    records which, so they are compared with the centroids.
+    A table's coordinates may be those of its elements before any transformation, or after one of them.
+    Nothing records which, so they are compared with the centroids.
     """
     from spatialdata.models import get_axes_names
     from spatialdata.transformations import Affine, Identity, get_transformation
@@ -144,8 +145,8 @@ def _placement(
     misfits = [np.median(np.hypot(*(own @ frame[:2, :2].T + frame[:2, 2] - points).T)) for frame in frames]
     if min(misfits) > _MISFIT * np.ptp(points, axis=0).max():
         raise ValueError(
-            f"The table's coordinates are not those of {name!r} in any of its systems, {listing(matrices)}. If "
-            "the element has moved, run `hgw.pp.lift_hypergraph` again; else say where they lie with "
+            f"The table's coordinates are not those of {name!r} in any of its systems, {listing(matrices)}. "
+            "If the element has moved, run `hgw.pp.lift_hypergraph` again; else say where they lie with "
             "`coordinate_system`."
         )
     back = np.linalg.inv(frames[int(np.argmin(misfits))])

@@ -6,8 +6,8 @@ from scipy.spatial import KDTree, Voronoi
 
 _NEIGHBOURS = 6
 _DIRECTIONS = 8
-# In units of the distance to the sixth neighbour. Randomly placed cells leave an empty disc of this radius about
-# once in a million, and an edge half way to the marker leaves an outer cell about as much room as an inner one.
+# In units of the distance to the sixth neighbour. Randomly placed cells leave an empty disc of the gap's
+# radius about once in a million, and an edge half way to the marker gives an outer cell an inner one's room.
 _GAP, _MARKER = 1.5, 0.7
 _SPARSEST = 2  # times the section's median, so that a stray cell claims no more than its own surroundings
 

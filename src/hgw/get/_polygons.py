@@ -21,8 +21,8 @@ def niche_polygons(
 ) -> "GeoDataFrame":
     """Return each connected patch of a niche as a polygon, in the coordinates that were lifted.
 
-    A polygon is the union of its cells' Voronoi regions, cut off about half a cell's spacing beyond the tissue
-    and around its holes. Within a section, polygons do not overlap. `to_json()` gives GeoJSON.
+    A polygon is the union of its cells' Voronoi regions, cut off about half a cell's spacing beyond the
+    tissue and around its holes. Within a section, polygons do not overlap. `to_json()` gives GeoJSON.
 
     Parameters
     ----------
@@ -40,8 +40,8 @@ def niche_polygons(
     Returns
     -------
     A row for each patch, the largest first: `patch`, as in :func:`hgw.get.niche_patches`; `niche`; `section`;
-    `n_cells`; `area`; and `geometry`. A section of one cell has none, nor has a patch whose cells all lie exactly
-    on earlier cells of other patches.
+    `n_cells`; `area`; and `geometry`. A section of one cell has none, nor has a patch whose cells all lie
+    exactly on earlier cells of other patches.
 
     Examples
     --------

@@ -56,7 +56,11 @@ def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool
         return SECTION if SECTION in named else named[0]
     if is_one_slide or keys.SPATIAL not in adata.obsm:
         return None
-    return next(iter(stacked_columns(adata, read_points(adata, keys.SPATIAL))), None)
+    try:
+        points = read_points(adata, keys.SPATIAL)
+    except ValueError:  # for the steps that need coordinates to report; CHD needs none
+        return None
+    return next(iter(stacked_columns(adata, points)), None)
 
 
 def label_sections(inputs: Mapping[str, AnnData], columns: Sequence[str | None]) -> None:
@@ -179,8 +183,8 @@ def _check_alike(inputs: Mapping[str, AnnData]) -> None:
     if len(set(unlogged.values())) > 1:
         raw, logged = ([name for name in unlogged if unlogged[name] is flag] for flag in (True, False))
         raise ValueError(
-            f"{listing(raw)} seem to hold counts and {listing(logged)} logged or scaled values, so niches would "
-            "follow the inputs. Give all in one form."
+            f"{listing(raw)} seem to hold counts and {listing(logged)} logged or scaled values, so niches "
+            "would follow the inputs. Give all in one form."
         )
 
 
@@ -225,8 +229,8 @@ def add_samples(adata: AnnData, sheet: pd.DataFrame) -> None:
         raise ValueError("No column has a different value in each row, to say which sample the row is about.")
     _, column, missing = max(gaps, key=lambda gap: gap[0])
     raise ValueError(
-        f"It needs one row for each value of {column!r}, or of a column that it shares with the cells, and has "
-        f"none for {listing(missing)}."
+        f"It needs one row for each value of {column!r}, or of a column that it shares with the cells, and "
+        f"has none for {listing(missing)}."
     )
 
 

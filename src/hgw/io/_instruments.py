@@ -63,8 +63,8 @@ def read_archive(path: Path) -> AnnData:
         instrument, *members = found
         if (size := sum(archive.getinfo(name).file_size for name in members)) > MOST_UNZIPPED_BYTES:
             raise ValueError(
-                f"It unpacks to {size / 2**30:,.0f} GiB, and the limit is {MOST_UNZIPPED_BYTES // 2**30} GiB. "
-                "Unzip it, and give the folder."
+                f"It unpacks to {size / 2**30:,.0f} GiB, and the limit is {MOST_UNZIPPED_BYTES // 2**30} "
+                "GiB. Unzip it, and give the folder."
             )
         with _unpacked(archive, members) as (counts, cells):
             return instrument.read(counts, cells)
@@ -151,8 +151,8 @@ def _id_columns(path: Path, ids: list[str] | None) -> tuple[list[str], int]:
     header = list(pd.read_csv(path, nrows=0, skipinitialspace=True).columns)
     if 2 * sum(not name.startswith("Unnamed: ") for name in header) <= max(2, len(header)):
         raise ValueError(
-            f"{path.name} is no longer as the instrument wrote it, with a header on the first line and commas "
-            "between the columns. Use the original, or give the two tables with `cells`."
+            f"{path.name} is no longer as the instrument wrote it, with a header on the first line and "
+            "commas between the columns. Use the original, or give the two tables with `cells`."
         )
     if ids is None:
         return ([name for name in header if fold(name) in ("entityid", "cell")] or header)[:1], len(header)

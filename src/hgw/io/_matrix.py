@@ -37,7 +37,7 @@ def stack(blocks: Sequence[Any]) -> Any:
 def assemble(
     matrix: Any, obs: pd.DataFrame, genes: Sequence[str], points: NDArray[np.number] | None
 ) -> AnnData:
-    """Return an AnnData. An index of `obs` with a name holds ids from the file; one without counts the rows."""
+    """Return an AnnData. An index of `obs` with a name holds the file's ids; one without counts rows."""
     obs = obs.set_axis(pd.Index(obs.index.astype(str), dtype=object, name=obs.index.name))
     matrix = sparse.csr_matrix(matrix) if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
     with warnings.catch_warnings():

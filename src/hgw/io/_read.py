@@ -19,7 +19,7 @@ from hgw._data.space import LibraryKey
 from hgw.io import _cohort as cohorts
 from hgw.io._columns import matches
 from hgw.io._instruments import read_archive, read_folder
-from hgw.io._stores import is_zarr, read_h5ad, read_zarr
+from hgw.io._stores import is_zarr, place_cells, read_h5ad, read_zarr
 from hgw.io._table import TableOptions, read_sheet, read_table
 
 PathLike = str | os.PathLike[str]
@@ -34,7 +34,7 @@ def read(
     samples: PathLike | None = None,
     table_key: str | None = None,
     coordinate_system: str | None = None,
-    coordinates: Sequence[str] | None = None,
+    coordinates: str | Sequence[str] | None = None,
     genes: Sequence[str] | None = None,
     annotations: str | Sequence[str] | None = None,
     genes_as_rows: bool | None = None,
@@ -48,8 +48,8 @@ def read(
     ----------
     paths
         Any of: an h5ad file; a zarr store of an AnnData or a SpatialData; the folder, or its zip file, from
-        Xenium, Visium, MERSCOPE or CosMx; a CSV or TSV table of cells, gzipped or not, of at most 4 GiB. Several
-        keep the genes that all have.
+        Xenium, Visium, MERSCOPE or CosMx; a CSV or TSV table of cells, gzipped or not, of at most 4 GiB.
+        Several keep the genes that all have.
     library_key
         The column that names the sections within each input, or `False` if each is one piece of tissue. By
         default the regions of a SpatialData, a column called `section`, or else a column such as `sample`
@@ -62,7 +62,8 @@ def read(
         For a SpatialData, the system in which to take the centroids of the table's elements. By default the
         table's own coordinates are used where it has them.
     coordinates
-        For a table, the columns of x, y and any z. By default those with usual names, such as `x_centroid`.
+        The columns of x, y and any z, or a key of `obsm`. By default `obsm["spatial"]`, or else columns with
+        usual names, such as `x_centroid`.
     genes
         For a table, columns that are genes whatever their names. So are all other columns of numbers, except
         `annotations` and those with usual names such as `area` or `cluster`.
@@ -71,8 +72,8 @@ def read(
     genes_as_rows
         Whether a table has a row for each gene and a column for each cell.
     cells
-        For one table, a second with the coordinates and annotations of its cells. Rows are matched by id where
-        both have ids, and else by their order.
+        For one table, a second with the coordinates and annotations of its cells. Rows are matched by id
+        where both have ids, and else by their order.
     sep
         The separator of tables; by default detected.
     decimal
@@ -82,8 +83,8 @@ def read(
     Returns
     -------
     An AnnData in memory, with unique names of cells and genes, `obs["section"]`, any coordinates in
-    `obsm["spatial"]`, and for several inputs `obs["input"]`. Where one of those columns held other values, they
-    are kept in `obs["section_original"]` or `obs["input_original"]`.
+    `obsm["spatial"]`, and for several inputs `obs["input"]`. Where one of those columns held other values,
+    they are kept in `obs["section_original"]` or `obs["input_original"]`.
 
     Examples
     --------
@@ -102,7 +103,7 @@ def read(
         check_choice("decimal", decimal, [".", ","])
     if sep is not None and (len(sep) != 1 or sep in '"\r\n'):
         raise ValueError(f"`sep` must be one character, such as ';', not {sep!r}.")
-    if coordinates is not None and len(as_list(coordinates)) not in (2, 3):
+    if coordinates is not None and len(as_list(coordinates)) not in (1, 2, 3):
         raise ValueError(f"`coordinates` must name two or three columns, not {coordinates!r}.")
     kinds = [_kind(path) for path in given]
     sheets = {name: Path(path) for name, path in [("cells", cells), ("samples", samples)] if path is not None}
@@ -111,17 +112,13 @@ def read(
             raise ValueError(f"`{argument}` must be a CSV or TSV table, and {path} is not.")
     if cells is not None and kinds != ["table"]:
         raise ValueError("`cells` goes with one input that is a table.")
-    for kind, what, arguments in [
-        (
-            "table",
-            "a CSV or TSV table",
-            {"coordinates": coordinates, "genes_as_rows": genes_as_rows},
-        ),
-        ("zarr", "a SpatialData", {"table_key": table_key, "coordinate_system": coordinate_system}),
+    for argument, value, kind, what in [
+        ("genes_as_rows", genes_as_rows, "table", "a CSV or TSV table"),
+        ("table_key", table_key, "zarr", "a SpatialData"),
+        ("coordinate_system", coordinate_system, "zarr", "a SpatialData"),
     ]:
-        for argument, value in arguments.items():
-            if value is not None and kind not in kinds:
-                raise ValueError(f"`{argument}` is for {what}, and no input is one.")
+        if value is not None and kind not in kinds:
+            raise ValueError(f"`{argument}` is for {what}, and no input is one.")
     labels = [*as_list(annotations), *([library_key] if library_key else [])]
     options = TableOptions(as_list(coordinates), as_list(genes), labels, genes_as_rows, sep, decimal)
 
@@ -169,15 +166,15 @@ def _kind(path: Path) -> str:
     if name.removesuffix(".gz").endswith(_TABLES):
         if (size := path.stat().st_size) > MOST_TABLE_BYTES:
             raise ValueError(
-                f"{path} has {size / 2**30:,.1f} GiB, and the limit for a table is {MOST_TABLE_BYTES // 2**30} "
-                "GiB. Split it by section, or save it as h5ad."
+                f"{path} has {size / 2**30:,.1f} GiB, and the limit for a table is "
+                f"{MOST_TABLE_BYTES // 2**30} GiB. Split it by section, or save it as h5ad."
             )
         return "table"
     if name.endswith((".h5ad", ".zip")):
         return name.rpartition(".")[2]
     raise ValueError(
-        f"{path} is not a format that hgw reads. Give an .h5ad file, a zarr store, a .csv, .tsv or .txt table, or "
-        "the folder or .zip file from Xenium, Visium, MERSCOPE or CosMx."
+        f"{path} is not a format that hgw reads. Give an .h5ad file, a zarr store, a .csv, .tsv or .txt "
+        "table, or the folder or .zip file from Xenium, Visium, MERSCOPE or CosMx."
     )
 
 
@@ -198,6 +195,8 @@ def _read_one(
         adata = {"h5ad": read_h5ad, "zip": read_archive, "folder": read_folder}[kind](path)
     if adata.n_obs == 0:
         raise ValueError("It has no cells.")
+    if kind != "table":
+        place_cells(adata, options.coordinates)
     return adata
 
 

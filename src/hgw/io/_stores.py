@@ -2,21 +2,25 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 import anndata as ad
 import h5py
+import numpy as np
 from anndata import AnnData
 
 from hgw._data import keys
+from hgw._data.arguments import check_key, listing
 from hgw._data.containers import get_table
 from hgw._data.elements import has_own_coordinates, read_annotation, store_centroids, wants_centroids
+from hgw._data.space import read_points
 from hgw._execution.memory import require_memory
+from hgw.io._columns import find, find_coordinates
 
-_OWN_COORDINATES = f"{keys.SPATIAL}_original"
+_OTHER_KEYS = ("X_spatial", "spatial3d", "X_spatial_coords")
 _WAY_OUT = "Use a machine with more, or open it with `anndata.experimental.read_lazy` in Python."
 _log = logging.getLogger("hgw")
 
@@ -77,10 +81,38 @@ def _read_spatialdata(path: Path, table_key: str | None, coordinate_system: str 
     ]
     elements = sd.read_zarr(path, selection=tuple(kinds)) if kinds else sd.SpatialData()
     if has_own_coordinates(table, keys.SPATIAL):
-        table.obsm[_OWN_COORDINATES] = table.obsm.pop(keys.SPATIAL)
-        _log.info("The table's own coordinates are kept in obsm[%r].", _OWN_COORDINATES)
+        _set_aside(table)
     store_centroids(elements, table, annotation, keys.SPATIAL, coordinate_system)
     return table
+
+
+def place_cells(adata: AnnData, coordinates: Sequence[str]) -> None:
+    """Put the coordinates where all steps look for them, if they are elsewhere in `obsm` or in `obs`."""
+    if list(coordinates) == [keys.SPATIAL] or (not coordinates and keys.SPATIAL in adata.obsm):
+        return
+    chosen = list(coordinates) or [key for key in _OTHER_KEYS if key in adata.obsm][:1]
+    if len(chosen) == 1:
+        check_key("coordinates", chosen[0], adata.obsm, "`obsm`")
+        points = read_points(adata, chosen[0])
+    else:
+        names = [str(name) for name in adata.obs]
+        places = [find("coordinates", name, names) for name in chosen] or find_coordinates(names, [])
+        if not places:
+            return
+        chosen = [names[place] for place in places]
+        points = adata.obs.iloc[:, places].to_numpy(np.float64, na_value=np.nan)
+    if keys.SPATIAL in adata.obsm:
+        _set_aside(adata)
+    adata.obsm[keys.SPATIAL] = points
+    _log.info("Took the coordinates from %s.", listing(chosen))
+
+
+def _set_aside(adata: AnnData) -> None:
+    key = keys.SPATIAL
+    while key in adata.obsm:
+        key += "_original"
+    adata.obsm[key] = adata.obsm.pop(keys.SPATIAL)
+    _log.info("The input's own coordinates are kept in obsm[%r].", key)
 
 
 def _require_room_for_zarr(path: Path) -> None:

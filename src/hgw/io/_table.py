@@ -54,8 +54,8 @@ def read_table(path: Path, options: TableOptions) -> AnnData:
         return _read_genes(names, blocks, options)
     if _holds_values(names):
         raise ValueError(
-            f"The table has no header: line {header.lines[0]} holds numbers. Add the names of the columns, or "
-            "pass `genes_as_rows=True` if those are the ids of cells."
+            f"The table has no header: line {header.lines[0]} holds numbers. Add the names of the columns, "
+            "or pass `genes_as_rows=True` if those are the ids of cells."
         )
     first = _first(blocks)
     roles = _assign_roles(names, first, options, has_genes=True)
@@ -114,6 +114,10 @@ def _assign_roles(names: list[str], first: Block, options: TableOptions, *, has_
     genes = [columns.find("genes", name, names) for name in dict.fromkeys(options.genes)]
     folded = [columns.fold(name) for name in names]
     asked = [place for name in options.annotations for place in columns.matches(name, names)]
+    if len(options.coordinates) == 1:
+        raise ValueError(
+            f"`coordinates` must name two or three columns, not {options.coordinates[0]!r} alone."
+        )
     coordinates = [columns.find("coordinates", name, names) for name in options.coordinates]
     coordinates = coordinates or columns.find_coordinates(names, genes + asked)
     taken = {*genes, *asked, *coordinates}

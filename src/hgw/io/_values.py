@@ -89,8 +89,8 @@ class NumberReader:
             # Three decimals throughout a column are common with a point, and so are taken as decimals.
             if not self.proven and (mark == "," or self.beside_integers):
                 raise ValueError(
-                    f"The {_MARKS[mark]} in {where} may mark decimals or thousands. Give the decimal mark with "
-                    "`decimal`."
+                    f"The {_MARKS[mark]} in {where} may mark decimals or thousands. Give the decimal mark "
+                    "with `decimal`."
                 )
 
 

@@ -19,7 +19,7 @@ def niche_polygons(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Add the polygons of :func:`hgw.get.niche_polygons` to a SpatialData, as a shapes element for each section.
+    """Add the polygons of :func:`hgw.get.niche_polygons` to a SpatialData, a shapes element a section.
 
     They lie on their cells in every coordinate system of the elements that the table annotates.
 
@@ -32,8 +32,8 @@ def niche_polygons(
     niche_key
         The column of `obs` with the niches.
     coordinate_system
-        The system of the table's coordinates, where they are not the centroids of its elements. For a table that
-        annotates none it is `"global"` by default.
+        The system of the table's coordinates, where they are not the centroids of its elements. For a table
+        that annotates none it is `"global"` by default.
     key_added
         The name of the element; by default `niche_key` and `"_polygons"`.
     table_key

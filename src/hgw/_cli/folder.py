@@ -1,0 +1,92 @@
+"""The folder of results: they appear whole or not at all, and replace nothing but earlier results."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+REPORT = "report.html"
+
+# Fixed names: none comes from the data, and no other file in the folder is ever touched.
+_NICHE_FILES = (
+    "niches.h5ad", "niche_polygons.geojson",
+    *(f"niche_{name}.csv" for name in [
+        "cells", "summary", "sections", "composition", "markers", "borders", "patches", "abundance", "donors",
+    ]),
+    *(f"niche_{name}.png" for name in [
+        "map", "truth", "phate", "stability", "tree", "composition", "enrichment", "markers", "borders",
+        "patches", "abundance", "graph",
+    ]),
+)  # fmt: skip
+_CHD_FILES = (
+    "chd.h5ad",
+    *(f"chd_{name}.csv" for name in ["edges", "targets", "differences"]),
+    *(f"chd_{name}_{number}.png" for name in ["graph", "pruning"] for number in range(1, 13)),
+    "chd_graph.png",
+    "chd_differences.png",
+)
+RESULTS = {"demo": _NICHE_FILES, "niches": _NICHE_FILES, "chd": _CHD_FILES}
+
+
+@contextmanager
+def whole_or_nothing(out: Path, command: str, *, overwrite: bool, inputs: Sequence[Path]) -> Iterator[Path]:
+    """Yield an empty folder whose files become those of `out` unless there is an error."""
+    out, names = out.resolve(), [*RESULTS[command], REPORT]
+    _spare_inputs(out, names, inputs)
+    _check_free(out, names, overwrite)
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"--out: {nearest} is a file, not a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError(f"--out: {nearest} cannot be written to.")
+    # Beside the destination, so that moving there is a rename.
+    with TemporaryDirectory(prefix=".hgw-unfinished-", dir=nearest) as scratch:
+        new, old = Path(scratch, "new"), Path(scratch, "old")
+        new.mkdir()
+        yield new
+        if out.exists():
+            _check_free(out, names, overwrite)  # another run may have finished meanwhile
+            old.mkdir()
+            # The report goes first and comes last, so that it never stands beside another run's tables.
+            leaving = [(out / name, old / name) for name in reversed(names) if os.path.lexists(out / name)]
+            coming = sorted(new.iterdir(), key=lambda path: path.name == REPORT)
+            _move_all(leaving + [(path, out / path.name) for path in coming])
+        else:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            new.rename(out)
+
+
+def _spare_inputs(out: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:
+    for path in inputs:
+        if not path.exists():
+            raise FileNotFoundError(f"There is no file or folder {path}.")
+        if any(folder.exists() and folder.samefile(path) for folder in (out, *out.parents)):
+            raise ValueError(
+                f"--out lies within the input {path}, which is never written to. Choose another folder."
+            )
+        if any((out / name).exists() and (out / name).samefile(path) for name in names):
+            raise ValueError(f"The results would replace the input {path}. Choose another --out.")
+
+
+def _check_free(out: Path, names: Sequence[str], overwrite: bool) -> None:
+    for path in (out / name for name in reversed(names)):
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder, where a file must go. Choose another --out.")
+        if os.path.lexists(path) and not overwrite:
+            raise FileExistsError(
+                f"{path} exists. Pass --overwrite to replace the results there, or another --out."
+            )
+
+
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    done = []
+    try:
+        for source, target in moves:
+            done.append((source, target))
+            source.rename(target)
+    except BaseException:
+        for source, target in reversed(done):
+            if not os.path.lexists(source):
+                target.rename(source)
+        raise

@@ -1,0 +1,81 @@
+"""What the user asked for. Each field is named after its option, and is listed in the report."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+
+class Kernel(StrEnum):
+    """The last level of CHD's hierarchy."""
+
+    linear = "linear"
+    quadratic = "quadratic"
+    gaussian = "gaussian"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The inputs, and how to read them."""
+
+    inputs: list[Path]
+    section: str | Literal[False] | None = None
+    samples: Path | None
+    table: str | None
+    coordinate_system: str | None = None
+    coordinates: list[str] | None
+    annotations: list[str]
+    genes_as_rows: bool | None
+    cells: Path | None
+    sep: str | None
+    decimal: str | None
+
+    @property
+    def files(self) -> list[Path]:
+        """All that is read."""
+        return [*self.inputs, *filter(None, [self.samples, self.cells])]
+
+    @property
+    def title(self) -> str:
+        """The first few inputs."""
+        return ", ".join(map(str, self.inputs[:5])) + (" and others" if len(self.inputs) > 5 else "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NicheRequest:
+    """The options of `hgw niches`."""
+
+    labels: list[str]
+    n_niches: int | None
+    genes: list[str] | None = None
+    layer: str | None = None
+    polygons: bool = False
+    condition: str | None
+    donor: str | None
+    order: list[str] | None = None
+    covariates: list[str] = field(default_factory=list)
+    paired: bool = False
+    seed: int
+    jobs: int | None
+
+    def __post_init__(self) -> None:
+        if self.condition is not None and self.donor is None:
+            raise ValueError("--condition needs --donor: patients or animals are the replicates, not cells.")
+        if self.condition is None and (self.order or self.covariates or self.paired):
+            raise ValueError("--order, --covariates and --paired need --condition.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChdRequest:
+    """The options of `hgw chd`."""
+
+    genes: list[str] | None
+    targets: list[str] | None
+    kernel: Kernel
+    groupby: str | None
+    covariates: list[str]
+    alpha: float
+    resamples: int
+    layer: str | None
+    seed: int
+    jobs: int | None

@@ -1,0 +1,213 @@
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import hgw
+from hgw._cli import niches
+from hgw._cli.folder import REPORT, RESULTS
+
+
+def read_csv(path):
+    table = pd.read_csv(path, dtype={"niche": str, "section": str})
+    return table.map(lambda value: value.removeprefix("'") if isinstance(value, str) else value)
+
+
+@pytest.fixture
+def analysed(monkeypatch):
+    """The data as the analysis leaves them, without the seconds that PHATE and the figures take."""
+    kept = []
+    monkeypatch.setattr(hgw.tl, "niche_phate", lambda *_, **__: None)
+    monkeypatch.setattr(niches, "write_report", lambda run, adata, *_, **__: kept.append(adata))
+    return kept
+
+
+def test_niches_gives_what_the_api_gives(niche_results, awkward):
+    expected = awkward.copy()
+    expected.obs["Subclass"] = expected.obs["Subclass"].astype(str).astype("category")
+    hgw.tl.niches(expected, library_key="section", labels="Subclass", n_clusters=3)
+    hgw.tl.niche_abundance(expected, condition_key="stage", donor_key="donor")
+    saved, cells = ad.read_h5ad(niche_results / "niches.h5ad"), read_csv(niche_results / "niche_cells.csv")
+    assert list(cells["niche"]) == list(saved.obs["niche"]) == list(expected.obs["niche"])
+    assert list(cells["section"]) == list(awkward.obs["section"])
+    assert list(saved.obs["niche_original"]) == list(awkward.obs["domain"])
+    np.testing.assert_array_equal(saved.X, awkward.X)
+    np.testing.assert_allclose(cells[["x", "y"]], awkward.obsm["spatial"])
+    tests = read_csv(niche_results / "niche_abundance.csv")
+    np.testing.assert_allclose(tests["effect"], hgw.get.niche_abundance(expected)["effect"])
+    assert set(tests["contrast"]) == {"per stage"}
+    outlines = json.loads((niche_results / "niche_polygons.geojson").read_text())["features"]
+    assert sum(patch["properties"]["n_cells"] for patch in outlines) == awkward.n_obs
+
+
+def test_chd_gives_what_the_api_gives(chd_results, awkward):
+    expected = hgw.tl.chd(awkward, kernel=2 * hgw.kernels.Linear(), groupby="stage", copy=True)
+    columns = ["group", "source", "target"]
+    edges = set(read_csv(chd_results / "chd_edges.csv")[columns].itertuples(index=False, name=None))
+    assert edges == set(hgw.get.chd_edges(expected)[columns].itertuples(index=False, name=None))
+    assert ("=late", "$Erk$", "<i>") in edges
+    assert len(hgw.get.chd_edges(ad.read_h5ad(chd_results / "chd.h5ad"))) == len(edges)
+
+
+@pytest.mark.parametrize(("command", "results"), [("niches", "niche_results"), ("chd", "chd_results")])
+def test_only_known_files_are_written_and_no_field_is_a_formula(command, results, request):
+    folder = request.getfixturevalue(results)
+    assert {path.name for path in folder.iterdir()} <= {REPORT, *RESULTS[command]}
+    fields = set()
+    for path in folder.glob("*.csv"):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)  # fails on text without quotes
+            fields |= {field for row in rows for field in row if isinstance(field, str)}
+    assert {"'+G", "'=late", "$Erk$", "基因"} <= fields
+    assert {field for field in fields if field.startswith(tuple("=+-@"))} <= {"-0.14"}
+
+
+def test_the_demo_finds_the_planted_change(hgw_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = hgw_run("demo")
+    assert result.exit_code == 0, result.stderr
+    assert "Finding niches in 9 sections" in result.stdout
+    assert {"niche_map.png", "niche_truth.png", "niche_phate.png", REPORT} <= {
+        path.name for path in Path("hgw-demo").iterdir()
+    }
+    adata = ad.read_h5ad("hgw-demo/niches.h5ad")
+    (changed,) = hgw.get.niche_abundance(adata).query("padj < 0.05")["niche"]
+    assert (adata.obs["domain"][adata.obs["niche"] == changed] == "plaque").mean() > 0.8
+
+
+def test_several_inputs_and_a_sheet_form_a_cohort(hgw_run, analysed, awkward, tmp_path):
+    for number, (_, rows) in enumerate(awkward.obs.groupby("donor", observed=True).indices.items()):
+        part = awkward[rows]
+        ad.AnnData(part.X.copy(), obsm={"spatial": part.obsm["spatial"].copy()}).write_h5ad(
+            tmp_path / f"{number}.h5ad"
+        )
+    (tmp_path / "sheet.csv").write_text(
+        "file,mouse,diet\n" + "".join(f"{n},m{n},{'AB'[n % 2]}\n" for n in range(6))
+    )
+    options = [
+        "--samples",
+        tmp_path / "sheet.csv",
+        "--condition",
+        "diet",
+        "--donor",
+        "mouse",
+        "--n-niches",
+        2,
+    ]
+    assert hgw_run("niches", *tmp_path.glob("*.h5ad"), "--out", tmp_path / "out", *options).exit_code == 0
+    assert list(analysed[0].uns["hypergraph"]["sections"]["n_cells"]) == [150] * 6
+    assert set(hgw.get.niche_abundance(analysed[0])["contrast"]) <= {"B vs A", "A vs B"}
+
+
+def test_donors_are_kept_apart_and_cell_types_stand_in_for_genes(hgw_run, analysed, awkward, tmp_path):
+    cells = awkward.obs[["donor"]].assign(CellType=awkward.obs["Class"], section="1")
+    cells[["x", "y"]] = awkward.obsm["spatial"]
+    cells.to_csv(tmp_path / "cells.tsv", sep="\t")
+    options = ["--donor", "donor", "--n-niches", 2, "--sep", "tab"]
+    assert hgw_run("niches", tmp_path / "cells.tsv", "--out", tmp_path / "out", *options).exit_code == 0
+    assert list(analysed[0].obs["section"]) == list(awkward.obs["donor"])
+    assert list(analysed[0].uns["niche_features"]["params"]["labels"]) == ["CellType"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "n_cells", "n_axes"),
+    [
+        ("xenium_mouse_brain", 36_602, 2),
+        ("cosmx_lung.zip", 9233, 2),
+        ("merscope_crop", 1058, 2),
+        ("visium_v1_crop", 100, 2),
+        ("merfish.zarr", 2389, 2),
+        (
+            "starmap_3d_mini/starmap_expr.txt.gz --genes-as-rows "
+            "--cells starmap_3d_mini/starmap_cell_loc.txt",
+            4000,
+            3,
+        ),
+    ],
+)
+def test_each_public_input_gets_niches(
+    hgw_run, analysed, public_data, tmp_path, monkeypatch, arguments, n_cells, n_axes
+):
+    monkeypatch.chdir(public_data / "vendor")
+    result = hgw_run("niches", *arguments.split(), "--n-niches", 4, "--out", tmp_path)
+    assert result.exit_code == 0, result.stderr
+    assert analysed[0].obsm["spatial"].shape == (n_cells, n_axes)
+    assert analysed[0].obs["niche"].nunique() == 4
+    assert analysed[0].obs["section"].nunique() == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("niches missing.h5ad", "There is no file or folder missing.h5ad"),
+        ("niches cells.csv --nonsense", "No such option"),
+        ("niches cells.csv --n-niches many", "--n-niches"),
+        ("niches cells.csv --n-niches 0", "--n-niches must be an integer from 1"),
+        (
+            "niches cells.csv --labels subclas",
+            "--labels: 'subclas' is not in the annotations. The choices are: 'Subclass'",
+        ),
+        ("niches cells.csv --section slice", "--section: 'slice' is not in the columns"),
+        ("niches cells.csv --section section --one-section", "not both"),
+        ("niches cells.csv --condition stage", "--condition needs --donor"),
+        (
+            "niches cells.csv --condition stage --donor donor --order $mid",
+            "--order must name each condition once",
+        ),
+        ("niches cells.csv --table cells", "--table is for a SpatialData"),
+        ("niches genes.csv", "No coordinates"),
+        ("chd genes.csv --alpha 2", "--alpha must be a number"),
+        ("chd cells.csv --targets Gad1", "--targets: 'Gad1' is not in the genes"),
+        ("chd unclear.csv", "Give the decimal mark with --decimal"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_nothing(hgw_run, table, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(table, "cells.csv")
+    Path("genes.csv").write_text("a,b\n1,2\n3,5\n")
+    Path("unclear.csv").write_text("a;b\n1,200;2\n")
+    result = hgw_run(*arguments.split(), "--out", "new/out")
+    (line,) = result.stderr.splitlines()
+    assert result.exit_code != 0
+    assert line.startswith("error: ")
+    assert message in line
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cells.csv", "genes.csv", "unclear.csv"]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "hgw._cli", "niches", "--help"]
+    result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "coordinates" in result.stdout
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "anndata", "matplotlib", "numba", "jinja2"}
+
+
+def test_an_install_with_nowhere_to_cache_works(tmp_path):
+    """Files stand where the cache folders would go, which stops root as well."""
+    package = shutil.copytree(
+        Path(hgw.__file__).parent, tmp_path / "site" / "hgw", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(tmp_path / "home"))
+    # Our own kernels take seconds to compile, so a small one stands beside them.
+    (package / "probe.py").write_text(
+        "from hgw._execution.jit import kernel\ndef f(x): return 5 * x\nf = kernel(f)"
+    )
+    script = "import hgw.probe, hgw.tl._niches; print(hgw.__file__, hgw.probe.f(5))"
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=environment, cwd=package.parent, capture_output=True, text=True
+    )
+    assert result.stdout.strip() == f"{package / '__init__.py'} 25", result.stderr
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -1,0 +1,99 @@
+import base64
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+PROBE = """
+<iframe src="%s" style="width: %dpx; height: 800px; border: 0" onload="
+  const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
+  all('summary').forEach(summary => summary.parentNode.open || summary.click());
+  document.querySelector('pre').textContent = JSON.stringify({
+    headings: all('h2').map(heading => heading.textContent),
+    cells: [...new Set(all('td').map(cell => cell.innerText))],
+    images: all('img').map(image => image.naturalWidth),
+    injected: all('script, b, i, early').length,
+    deadLinks: all('nav a').filter(link => !page.querySelector(link.hash)).length,
+    requests: this.contentWindow.performance.getEntriesByType('resource').length,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+  });
+"></iframe><pre></pre>
+"""
+
+
+@pytest.fixture
+def look_at(tmp_path):
+    """A function that opens a report, away from its folder, in Chromium, and returns what is on the page."""
+    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if browser is None:
+        (pytest.fail if os.environ.get("HGW_REQUIRE_BROWSER") else pytest.skip)("Chromium is not on the path")
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--allow-file-access-from-files"]  # so that the probe may look into its frame
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+
+    def look(folder, width):
+        shutil.copy(folder / "report.html", tmp_path)
+        (tmp_path / "probe.html").write_text(PROBE % ("report.html", width))
+        command = [browser, *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()]
+        page = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
+        return json.loads(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))
+
+    return look
+
+
+@pytest.mark.parametrize(
+    ("results", "width", "headings", "names"),
+    [
+        (
+            "niche_results",
+            380,
+            [
+                "Niches",
+                "Differences between conditions",
+                "Composition",
+                "Markers",
+                "PHATE and levels",
+                "Graph checks",
+            ],
+            ["<b>", "$Raf$", "神经元", "L2/3 IT", "<script>alert(1)</script>", "=cmd", "<early>"],
+        ),
+        (
+            "chd_results",
+            1200,
+            ["Hypergraph", "Differences between groups", "Targets"],
+            ["<i>", "$Erk$", "基因"],
+        ),
+    ],
+)
+def test_the_page_in_a_browser(look_at, request, results, width, headings, names):
+    folder = request.getfixturevalue(results)
+    page = look_at(folder, width)
+    assert {*headings, "Parameters and versions"} <= set(page["headings"])
+    assert {*names, "seed", "anndata"} <= set(page["cells"])
+    assert len(page["images"]) == len(list(folder.glob("*.png")))
+    assert min(page["images"]) > 100
+    assert [page[name] for name in ("injected", "deadLinks", "requests", "overflow")] == [0, 0, 0, 0]
+
+
+def test_names_in_figures_are_text_as_typed(niche_results, chd_results, awkward):
+    def texts(folder):
+        images = re.findall('svg\\+xml;base64,([^"]+)', (folder / "report.html").read_text(encoding="utf-8"))
+        drawings = [ElementTree.fromstring(base64.b64decode(image)) for image in images]
+        return {text.text for drawing in drawings for text in drawing.iterfind(".//{*}text")}
+
+    names = {name for column in ("section", "Subclass", "stage") for name in awkward.obs[column]}
+    assert names - {"x\x1b"} <= texts(niche_results)
+    assert set(awkward.var_names) <= texts(chd_results)
