@@ -128,7 +128,7 @@ def test_given_axes_are_used_or_divided(tissue):
     assert hgw.pl.niche_map(tissue, ax=axes[2]) == axes[2].child_axes
     assert list(figure.get_size_inches()) == size
     assert plt.get_fignums() == [figure.number]
-    with pytest.raises(ValueError, match="`ax`.*2 of them"):
+    with pytest.raises(ValueError, match=r"`ax`.*2 of them"):
         hgw.pl.niche_map(tissue, ax=axes)
 
 
@@ -231,8 +231,9 @@ def test_bad_arguments_are_named_before_a_figure_opens(tissue, name, arguments, 
 
 
 def test_a_spatialdata_is_mapped_by_its_shapes():
-    from spatialdata import SpatialData
     from spatialdata.models import ShapesModel, TableModel
+
+    from spatialdata import SpatialData
 
     points = np.array([[0.0, 0], [10, 0], [0, 10]])
     obs = pd.DataFrame(

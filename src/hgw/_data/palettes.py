@@ -12,12 +12,12 @@ from hgw._data import keys
 def palette_order(adata: AnnData, key: str) -> list[str]:
     """Return, as text, the categories that the colours of `obs[key]` belong to."""
     column = adata.obs[key]
-    if pd.api.types.is_bool_dtype(column.dtype) and not isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return [str(name) for name in column.dtype.categories]
+    if pd.api.types.is_bool_dtype(column.dtype):
         return ["False", "True"]
-    categories = pd.Categorical(column).categories
     # Text becomes categories in natural order when scanpy plots it and when anndata saves it.
-    in_order = categories if isinstance(column.dtype, pd.CategoricalDtype) else natsorted(categories)
-    return [str(name) for name in in_order]
+    return [str(name) for name in natsorted(pd.Categorical(column).categories)]
 
 
 def read_palette(adata: AnnData, key: str) -> list[str]:

@@ -19,7 +19,7 @@ from hgw._niches.shapes import find_patches
 
 MOST_STEPS = 2**16
 
-_WALKERS, _WALKERS_THAT_GO_FAR, _FAR = 16_384, 2048, 256
+_WALKERS_FROM_STEP = {0: 16_384, 256: 2048, 4096: 512}  # long walks are dear, so fewer go on
 _WALKERS_ABREAST = 32
 _COUNTED_AROUND = 200
 
@@ -53,7 +53,7 @@ def measure_reach(
         cells = cells[shares[pieces[cells]] < 1]
         if len(cells) == 0:
             return np.nan, np.nan, cells
-        starts = rng.choice(cells, _WALKERS, p=degrees[cells] / degrees[cells].sum())
+        starts = rng.choice(cells, _WALKERS_FROM_STEP[0], p=degrees[cells] / degrees[cells].sum())
         steps, length = _half_life(incidence, labels == niche, starts, shares[pieces[starts]], points, rng)
         return steps, length, starts[:_COUNTED_AROUND]
 
@@ -81,8 +81,8 @@ def _half_life(
     """Return the steps and the distance after which the walkers' excess over `chance` is down to half."""
     walkers, steps, contrast, distance = starts.copy(), 0, 1.0, 0.0
     while steps < MOST_STEPS:
-        if steps >= _FAR:
-            walkers, starts, chance = (part[:_WALKERS_THAT_GO_FAR] for part in (walkers, starts, chance))
+        some = slice(min(n for step, n in _WALKERS_FROM_STEP.items() if step <= steps))
+        walkers, starts, chance = walkers[some], starts[some], chance[some]
         before, stride = (steps, contrast, distance), max(1, steps // 4)
         _move(incidence.indptr, incidence.indices, walkers, 2 * stride, rng)
         steps += stride

@@ -97,7 +97,7 @@ def style(ax: Axes, *, x: str = "", y: str = "") -> None:
 
 def name_rows(ax: Axes, names: Sequence[object], colors: Sequence[str]) -> None:
     """Label the rows 0, 1, ... from the top down, each with its name and a square of its colour."""
-    rows = np.arange(len(names))
+    rows = range(len(names))
     ax.set_yticks(rows, [literal(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0, pad=14)
@@ -107,7 +107,7 @@ def name_rows(ax: Axes, names: Sequence[object], colors: Sequence[str]) -> None:
 
 def name_columns(ax: Axes, names: Sequence[object], colors: Sequence[str] | None = None) -> None:
     """Label the columns 0, 1, ..., upright unless the names are short."""
-    columns, upright = np.arange(len(names)), any(len(str(name)) > 2 for name in names)
+    columns, upright = range(len(names)), any(len(str(name)) > 2 for name in names)
     ax.set_xticks(columns, [literal(name) for name in names], rotation=90 * upright)
     ax.set_xlim(-0.5, len(names) - 0.5)
     ax.tick_params(axis="x", length=0, pad=14 if colors else 3)
@@ -163,7 +163,7 @@ def add_colorbar(ax: Axes, scale: ScalarMappable, label: str = "", *, extend: Ex
     """Put a slim colour bar at the top right of `ax`."""
     figure: Any = ax.figure
     length = float(np.clip(ax.bbox.height / figure.dpi, 0.9, 1.3))
-    inches = figure.dpi_scale_trans + ScaledTranslation(1, 1, ax.transAxes)
+    inches = figure.dpi_scale_trans + ScaledTranslation(1, 1, ax.transAxes)  # type: ignore[arg-type]
     slot = ax.inset_axes((0.1, -length, 0.1, length), transform=inches)
     bar = figure.colorbar(scale, cax=slot, extend=extend)
     bar.set_label(label, fontsize=FONT)
@@ -185,7 +185,7 @@ def _swatch(at: tuple[float, float], color: str, transform: Transform) -> Line2D
 def _fit(figure: Figure) -> None:
     """Move the figure's edges to just beyond its contents; the Axes keep their size."""
     before, drawn = figure.get_size_inches(), figure.get_tightbbox().padded(_MARGIN)
-    move = Affine2D().scale(*before).translate(*-drawn.p0).scale(*1 / drawn.size)
+    move = Affine2D().scale(*before).translate(*-drawn.p0).scale(1 / drawn.width, 1 / drawn.height)
     for ax in figure.axes:
         ax.set_position(ax.get_position(original=True).transformed(move))
     figure.set_size_inches(*drawn.size)

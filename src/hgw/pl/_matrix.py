@@ -45,7 +45,10 @@ def draw_matrix(
 ) -> None:
     """Fill a cell for each value of niches x columns, and name the columns."""
     x, y = np.arange(table.shape[1] + 1) - 0.5, np.arange(len(table) + 1) - 0.5
-    ax.pcolormesh(x, y, table.to_numpy(float), cmap=scale.cmap, norm=scale.norm, edgecolors="white", lw=0.4)
+    low, high = scale.get_clim()
+    ax.pcolormesh(
+        x, y, table.to_numpy(float), cmap=scale.cmap, vmin=low, vmax=high, edgecolors="white", lw=0.4
+    )
     ax.spines["bottom"].set_visible(False)
     name_columns(ax, table.columns, colors)
 

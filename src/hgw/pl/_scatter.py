@@ -177,7 +177,7 @@ def draw_discs(ax: Axes, points: Points, colors: Any, diameter: float, zorder: f
         [Path.circle(radius=diameter / 2)],
         offsets=points,
         offset_transform=ax.transData,
-        transform=AffineDeltaTransform(ax.transData),
+        transform=AffineDeltaTransform(ax.transData),  # type: ignore[arg-type]
         facecolors=colors,
         edgecolors="none",
         linewidths=0,
