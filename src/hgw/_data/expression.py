@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.arguments import as_list, check_key, listing
+from hgw._data.lazy import loaded
 from hgw._execution.cluster import is_dask
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.storage import in_memory, load
@@ -170,6 +171,7 @@ def open_columns(adata: AnnData, key: str, argument: str) -> Expression:
     """Return `obsm[key]`, which the user named in `argument`, with a name for each column."""
     check_key(argument, key, adata.obsm, "`obsm`")
     matrix = adata.obsm[key]
+    matrix = matrix if is_dask(matrix) else loaded(matrix)
     if isinstance(matrix, pd.DataFrame):
         if len(text := matrix.select_dtypes(exclude=["number", "bool"]).columns):
             raise ValueError(f"`{argument}`: `obsm[{key!r}]` must hold numbers; {listing(text)} do not.")

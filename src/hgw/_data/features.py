@@ -14,7 +14,7 @@ from hgw._data.expression import LARGEST_LOGARITHM, open_columns
 from hgw._data.feature_inputs import FeatureInputs, gather_inputs
 from hgw._data.hypergraph import lift_behind, read_tissue
 from hgw._data.lineage import is_outdated, lineage
-from hgw._data.records import find_record, write_record
+from hgw._data.records import find_record, read_record, write_record
 from hgw._hypergraph.features import PerColumn, as_given
 from hgw._hypergraph.field import Field
 
@@ -77,7 +77,7 @@ def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
 
 def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInputs:
     """Gather again what the features `key` are made of, and check that it has not changed."""
-    record = adata.uns[key]
+    record = read_record(adata, key, made_by="hgw.tl.niche_features")
     inputs = gather_inputs(adata, **record["params"], n_jobs=n_jobs)
     if _identity(adata, lift_behind(adata, key), inputs)["fingerprint"] != record["lineage"]["fingerprint"]:
         raise ValueError(

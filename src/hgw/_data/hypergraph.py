@@ -9,9 +9,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from hgw._data import keys
+from hgw._data.lazy import loaded
 from hgw._data.lineage import find_source, lineage
 from hgw._data.records import find_record, write_record
 from hgw._data.space import read_points, read_sections
+from hgw._execution.cluster import is_dask
 from hgw._hypergraph.sections import Tissue, split_cells
 
 
@@ -41,12 +43,16 @@ def write_hypergraph(
 
 def read_lift(adata: AnnData, key: str) -> Mapping[str, Any]:
     """Return the record of a lift, having checked that it is of these cells."""
-    record, slot = find_record(adata, key), keys.HypergraphKeys(key).incidence
+    record, slots = find_record(adata, key), keys.HypergraphKeys(key)
+    slot = slots.incidence
     if record is None or slot not in adata.obsp:
         raise KeyError(
             f"There is no hypergraph (`obsp[{slot!r}]` with `uns[{key!r}]`). Run `hgw.pp.lift_hypergraph` "
             "first, and again after subsetting or concatenating."
         )
+    for name in (slot, slots.graph, slots.pruned):
+        if is_dask(adata.obsp.get(name)):
+            adata.obsp[name] = loaded(adata.obsp[name])
     if record["n_cells"] != adata.n_obs or record["n_memberships"] != adata.obsp[slot].nnz:
         raise ValueError(
             f"The hypergraph was lifted from other cells ({record['n_cells']:,}; there are now "

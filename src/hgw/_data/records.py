@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from hgw._data.lazy import load_annotations
+
 FORMAT_VERSION = 1
 
 
@@ -20,6 +22,7 @@ def write_record(adata: AnnData, key: str, *, params: Mapping[str, Any], **field
 
 def find_record(adata: AnnData, key: str) -> Mapping[str, Any] | None:
     """Return our record `uns[key]`, or `None` where there is none."""
+    load_annotations(adata)
     record = adata.uns.get(key)
     if not isinstance(record, Mapping) or "format_version" not in record:
         return None
@@ -28,7 +31,7 @@ def find_record(adata: AnnData, key: str) -> Mapping[str, Any] | None:
             f"`uns[{key!r}]` has format version {record['format_version']}, and this hgw reads up to "
             f"{FORMAT_VERSION}. Upgrade hgw."
         )
-    return record
+    return _as_written(record)
 
 
 def read_record(adata: AnnData, key: str, *, made_by: str) -> Mapping[str, Any]:
@@ -37,6 +40,13 @@ def read_record(adata: AnnData, key: str, *, made_by: str) -> Mapping[str, Any]:
     if record is None:
         raise KeyError(f"`uns[{key!r}]` is missing. Run `{made_by}` first.")
     return record
+
+
+def _as_written(value: Any) -> Any:
+    """Undo what a file changes: zarr returns text in a type that NumPy cannot cast to `str`."""
+    if isinstance(value, Mapping):
+        return {name: _as_written(entry) for name, entry in value.items()}
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "T" else value
 
 
 def _storable(value: Any) -> Any:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from hgw._data.arguments import check_key
 from hgw._data.labels import read_labels
+from hgw._data.lazy import load_annotations, loaded
 from hgw._hypergraph.stacking import groups_overlap
 
 LibraryKey = str | Literal[False] | None
@@ -20,7 +21,7 @@ _SECTION_COLUMNS = ("section", "library_id", "sample", "slide", "fov", "batch")
 def read_points(adata: AnnData, spatial_key: str) -> NDArray[np.float64]:
     """Return the cells' 2-D or 3-D coordinates."""
     check_key("spatial_key", spatial_key, adata.obsm, "`obsm`")
-    given, where = adata.obsm[spatial_key], f"`obsm[{spatial_key!r}]`"
+    given, where = loaded(adata.obsm[spatial_key]), f"`obsm[{spatial_key!r}]`"
     try:
         is_table = isinstance(given, pd.DataFrame)
         points = given.to_numpy(np.float64, na_value=np.nan) if is_table else np.asarray(given, np.float64)
@@ -43,7 +44,7 @@ def read_sections(adata: AnnData, library_key: LibraryKey) -> pd.Categorical:
 
 def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
     """Return a stored graph, which shares the user's memory."""
-    return sparse.csr_array(adata.obsp[key])
+    return sparse.csr_array(loaded(adata.obsp[key]))
 
 
 def resolve_library_key(
@@ -74,6 +75,7 @@ def resolve_library_key(
 
 def stacked_columns(adata: AnnData, points: NDArray[np.float64] | None) -> list[str]:
     """Return the conventionally named columns whose groups overlap in space, the likeliest first."""
+    load_annotations(adata)
     named = [column for name in _SECTION_COLUMNS for column in adata.obs if str(column).lower() == name]
     groups = {column: pd.factorize(adata.obs[column], use_na_sentinel=False)[0] for column in named}
     return [

@@ -25,6 +25,7 @@ Pairs: TypeAlias = NDArray[np.integer]
 _GAP = 3.1  # median edges; just past 3, which is the exact length of edges on lattices
 _SPARSE_FROM, _SPARSEST = 1.5, 3.0
 _FLAT = 1e-6  # the rounding of float32 coordinates, relative to their extent
+_FAR = 10  # tissue widths; farther, and Qhull no longer resolves the cells of a large section
 _BYTES_TO_BUILD_AN_EDGE = 64
 
 
@@ -70,7 +71,7 @@ def voronoi_pairs(sites: Points, n_jobs: int | None) -> Pairs:
     spanned = _spanned(sites)
     if (trivial := _trivial_triangulation(spanned)) is not None:
         return trivial
-    return planar_voronoi(spanned, n_jobs) if spanned.shape[1] == 2 else Voronoi(spanned).ridge_points
+    return planar_voronoi(spanned, n_jobs) if spanned.shape[1] == 2 else _spatial_voronoi(spanned)
 
 
 def delaunay_pairs(sites: Points) -> Pairs:
@@ -98,6 +99,14 @@ def radius_pairs(sites: Points, radius: float) -> Pairs:
     near = KDTree(sites).query_ball_point(sites[:: 1 + len(sites) // 256], radius, return_length=True)
     _require_edges(len(sites) * near.mean(), "Lower `radius`, which is in the units of the coordinates.")
     return _built(RadiusBuilder(radius=float(radius)), sites)
+
+
+def _spatial_voronoi(sites: Points) -> Pairs:
+    """Ask Qhull, with distant extra sites that close all regions: it leaves out some faces of open ones."""
+    corners = 2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1
+    centred = (sites - sites.mean(axis=0)) / np.ptp(sites, axis=0).max()
+    pairs = Voronoi(np.vstack([centred, _FAR * corners])).ridge_points
+    return pairs[pairs.max(axis=1) < len(sites)]
 
 
 def _built(builder: Any, sites: Points) -> Pairs:

@@ -16,6 +16,12 @@ _SAMPLE = 128
 _RANK_SORT_UP_TO = 200
 
 
+def check_size(n_cells: int) -> None:
+    """Raise a `ValueError` unless the kernels, which number cells in 32 bits, can take this many."""
+    if not 0 < n_cells < 2**31:
+        raise ValueError(f"A hypergraph takes at least 1 and at most {2**31 - 1:,} cells, not {n_cells:,}.")
+
+
 def neighbourhoods(
     graphs: Sequence[sparse.csr_array],
     cells: Sequence[NDArray[np.intp]],

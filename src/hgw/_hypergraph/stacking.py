@@ -5,13 +5,15 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 _SAMPLE, _NEIGHBOURS = 5000, 24
-_OVERLAPPED_SHARE_OF_GROUP, _OVERLAPPING_SHARE_OF_CELLS = 0.15, 0.01
+_OVERLAPPED_SHARE_OF_GROUP, _OVERLAPPING_SHARE_OF_CELLS = 0.1, 0.01
+_BY_CHANCE = 2
 
 
 def groups_overlap(points: NDArray[np.float64], groups: NDArray[np.integer]) -> bool:
     """Say whether groups of cells share space.
 
-    At the seam between two tiles a cell has strangers on one side. In a stack it has them on all four.
+    At the seam between two tiles a cell has strangers on one side. In a stack it has them on all four, and
+    as often as not right beside it.
     """
     sample = np.random.default_rng(0).choice(len(points), min(len(points), _SAMPLE), replace=False)
     nearest = np.arange(1, min(len(points), _NEIGHBOURS + 1) + 1)
@@ -21,7 +23,7 @@ def groups_overlap(points: NDArray[np.float64], groups: NDArray[np.integer]) -> 
     quadrants = [
         (strangers & (sx * dx >= 0) & (sy * dy >= 0)).any(axis=1) for sx in (1, -1) for sy in (1, -1)
     ]
-    surrounded = np.bincount(groups[sample], weights=np.all(quadrants, axis=0))
+    surrounded = np.bincount(groups[sample], weights=np.all(quadrants, axis=0) & strangers[:, :2].any(axis=1))
     sizes = np.bincount(groups[sample])
-    overlapped = surrounded > _OVERLAPPED_SHARE_OF_GROUP * sizes
+    overlapped = surrounded > _OVERLAPPED_SHARE_OF_GROUP * sizes + _BY_CHANCE
     return bool(sizes[overlapped].sum() > _OVERLAPPING_SHARE_OF_CELLS * len(sample))

@@ -13,7 +13,8 @@ from hgw._execution.pool import ordered_map, spans
 
 _LEAF = 8
 _SITES_A_TASK = 2**15
-_X, _Y, _ACROSS = range(3)  # a corner, and the site across the side that starts there
+# A corner of a region, and the site across the side that starts there, all relative to the region's own site.
+_X, _Y, _ACROSS, _ACROSS_X, _ACROSS_Y = range(5)
 
 
 def planar_voronoi(sites: NDArray[np.float64], n_jobs: int | None) -> NDArray[np.int32]:
@@ -59,91 +60,116 @@ def _sides(
     """Return pairs, and each one's side over its distance, leaving out sides below `floor`."""
     n, top = len(sites), len(level_starts) - 2
     pairs, sides, found = np.empty((4 * n, 2), np.int32), np.empty(4 * n), 0
-    region, clipped = np.empty((2 * n + 8, 3)), np.empty((2 * n + 8, 3))
-    stack = np.empty((2 * top + 4, 2), np.intp)
+    region, spare = np.empty((n + 4, 5)), np.empty((n + 4, 5))  # a clip adds at most one corner
+    stack = np.empty((top + 2, 2), np.intp)
+
     for site in range(start, stop):
-        x, y, corners, depth = sites[site, 0], sites[site, 1], 4, 0
-        for corner in range(4):
-            region[corner, _X] = reach if corner in (0, 3) else -reach
-            region[corner, _Y] = reach if corner < 2 else -reach
-            region[corner, _ACROSS] = -1 - corner
-        for level in range(top - 1, -1, -1):  # the site's own leaf comes off first, then ever larger siblings
-            stack[depth, 0], stack[depth, 1] = level, (site // _LEAF >> level) ^ 1
-            depth += 1
-        stack[depth, 0], stack[depth, 1] = 0, site // _LEAF
-        radius = np.inf  # squared distance beyond which no site can clip the region
-        while depth >= 0:
-            level, node = stack[depth, 0], stack[depth, 1]
-            depth -= 1
+        x, y, leaf, corners = sites[site, 0], sites[site, 1], site // _LEAF, 4
+        for corner, (dx, dy) in enumerate(((0, 1), (-1, 0), (0, -1), (1, 0))):
+            region[corner, _X], region[corner, _Y], region[corner, _ACROSS] = (
+                (dx + dy) * reach,
+                (dy - dx) * reach,
+                -1,
+            )
+            region[corner, _ACROSS_X], region[corner, _ACROSS_Y] = 2 * dx * reach, 2 * dy * reach
+        for level in range(top):  # the site's own leaf comes off first, then ever larger siblings
+            stack[top - 1 - level, 0], stack[top - 1 - level, 1] = level, (leaf >> level) ^ 1
+        stack[top, 0], stack[top, 1], waiting = 0, leaf, top + 1
+        radius = np.inf  # the squared distance beyond which no site can clip the region
+        while waiting:
+            waiting -= 1
+            level, node = stack[waiting, 0], stack[waiting, 1]
             box = level_starts[level] + node
             if box >= level_starts[level + 1]:
                 continue
             x0, y0, x1, y1 = boxes[box, 0] - x, boxes[box, 1] - y, boxes[box, 2] - x, boxes[box, 3] - y
             if max(x0, -x1, 0.0) ** 2 + max(y0, -y1, 0.0) ** 2 > radius:
                 continue
-            reaches = level == 0 and node == site // _LEAF
-            for corner in range(corners):
-                cx, cy = region[corner, _X], region[corner, _Y]
-                qx, qy = min(max(cx, x0), x1), min(max(cy, y0), y1)
-                reaches |= qx * (2 * cx - qx) + qy * (2 * cy - qy) >= 0
-            if not reaches:
+            if (level, node) != (0, leaf) and not _can_reach(region, x0, y0, x1, y1, corners):
                 continue
             if level > 0:
                 first = level_starts[level - 1] + 2 * node
                 near = max(boxes[first, 0] - x, x - boxes[first, 2], boxes[first, 1] - y, y - boxes[first, 3])
                 first_is_near = near <= max(x0, -x1, y0, -y1, 0.0)
-                stack[depth + 1, 0], stack[depth + 1, 1] = level - 1, 2 * node + first_is_near
-                stack[depth + 2, 0], stack[depth + 2, 1] = level - 1, 2 * node + 1 - first_is_near
-                depth += 2
+                stack[waiting, 0], stack[waiting, 1] = level - 1, 2 * node + first_is_near
+                stack[waiting + 1, 0], stack[waiting + 1, 1] = level - 1, 2 * node + 1 - first_is_near
+                waiting += 2
                 continue
             for place in range(_LEAF):
                 other = node * _LEAF + (place ^ site % _LEAF)  # within its own leaf, the nearest first
                 if other >= n or other == site:
                     continue
                 qx, qy = sites[other, 0] - x, sites[other, 1] - y
-                half = 0.5 * (qx * qx + qy * qy)
-                if 2 * half > radius:
+                if qx * qx + qy * qy > radius:
                     continue
-                farthest = 0.0
-                for corner in range(corners):
-                    farthest = max(farthest, qx * region[corner, _X] + qy * region[corner, _Y])
-                if farthest <= half:
-                    continue
-                kept, radius = 0, 0.0
-                was_in = qx * region[corners - 1, _X] + qy * region[corners - 1, _Y] <= half
-                across = region[corners - 1, _ACROSS]
-                for corner in range(corners):
-                    cx, cy = region[corner, _X], region[corner, _Y]
-                    is_in = qx * cx + qy * cy <= half
-                    if is_in != was_in:
-                        # Intersect the two lines: interpolating between far corners would lose the digits.
-                        if across >= 0:
-                            ax, ay = sites[int(across), 0] - x, sites[int(across), 1] - y
-                        else:
-                            ax = 2 * reach * ((across == -4) - (across == -2))
-                            ay = 2 * reach * ((across == -1) - (across == -3))
-                        offset, det = 0.5 * (ax * ax + ay * ay), ax * qy - ay * qx
-                        clipped[kept, _X] = (offset * qy - half * ay) / det if det else cx
-                        clipped[kept, _Y] = (half * ax - offset * qx) / det if det else cy
-                        clipped[kept, _ACROSS] = across if is_in else other
-                        kept += 1
-                    was_in, across = is_in, region[corner, _ACROSS]
-                    clipped[kept, _X], clipped[kept, _Y], clipped[kept, _ACROSS] = cx, cy, across
-                    kept += is_in
-                corners = kept
-                for corner in range(corners):
-                    cx, cy = clipped[corner, _X], clipped[corner, _Y]
-                    region[corner, _X], region[corner, _Y] = cx, cy
-                    region[corner, _ACROSS] = clipped[corner, _ACROSS]
-                    radius = max(radius, 4 * (cx * cx + cy * cy))
+                clipped = _clip(region, spare, corners, other, qx, qy)
+                if clipped:
+                    corners, radius = clipped, 0.0
+                    for corner in range(corners):
+                        radius = max(radius, 4 * (region[corner, _X] ** 2 + region[corner, _Y] ** 2))
         for corner in range(corners):
             other, after = int(region[corner, _ACROSS]), corner + 1 if corner + 1 < corners else 0
-            if other > site:
-                dx, dy = region[after, _X] - region[corner, _X], region[after, _Y] - region[corner, _Y]
-                side = np.sqrt(
-                    (dx * dx + dy * dy) / ((sites[other, 0] - x) ** 2 + (sites[other, 1] - y) ** 2)
-                )
-                if side > floor and found < len(pairs):
-                    pairs[found, 0], pairs[found, 1], sides[found] = site, other, side
-                    found += 1
+            dx, dy = region[after, _X] - region[corner, _X], region[after, _Y] - region[corner, _Y]
+            side = np.sqrt(
+                (dx * dx + dy * dy) / (region[corner, _ACROSS_X] ** 2 + region[corner, _ACROSS_Y] ** 2)
+            )
+            if other > site and side > floor and found < len(pairs):
+                pairs[found, 0], pairs[found, 1], sides[found] = site, other, side
+                found += 1
     return pairs[:found].copy(), sides[:found].copy()
+
+
+@kernel
+def _can_reach(region: NDArray[np.float64], x0: float, y0: float, x1: float, y1: float, corners: int) -> bool:
+    """Say whether a point of the box is nearer to some corner than the site, at the origin, is."""
+    reaches = False
+    for corner in range(corners):
+        cx, cy = region[corner, _X], region[corner, _Y]
+        qx, qy = min(max(cx, x0), x1), min(max(cy, y0), y1)
+        reaches |= qx * (2 * cx - qx) + qy * (2 * cy - qy) >= 0
+    return reaches
+
+
+@kernel
+def _clip(
+    region: NDArray[np.float64], spare: NDArray[np.float64], corners: int, other: int, qx: float, qy: float
+) -> int:
+    """Cut off what is nearer to q, and return the new number of corners, or 0 if nothing changed."""
+    half, farthest, last = 0.5 * (qx * qx + qy * qy), -np.inf, 0
+    for corner in range(corners):
+        spare[corner, _X] = depth = qx * region[corner, _X] + qy * region[corner, _Y]
+        last, farthest = corner if depth > farthest else last, max(depth, farthest)
+    if farthest <= half:
+        return 0
+    # One unbroken run of corners goes, whatever rounding says of the others.
+    before, after, kept = (
+        last - 1 if last else corners - 1,
+        last + 1 if last + 1 < corners else 0,
+        corners - 1,
+    )
+    while kept > 1 and spare[before, _X] > half:
+        before, kept = before - 1 if before else corners - 1, kept - 1
+    while kept > 1 and spare[after, _X] > half:
+        last, after, kept = after, after + 1 if after + 1 < corners else 0, kept - 1
+    for corner in range(kept + 1):
+        for field in range(5):
+            spare[corner, field] = region[last + corner - corners * (last + corner >= corners), field]
+    spare[0, _X], spare[0, _Y] = _crossing(region, last, after, qx, qy)
+    spare[kept + 1, _X], spare[kept + 1, _Y] = _crossing(region, before, before, qx, qy)
+    spare[kept + 1, _ACROSS], spare[kept + 1, _ACROSS_X], spare[kept + 1, _ACROSS_Y] = other, qx, qy
+    for corner in range(kept + 2):
+        for field in range(5):
+            region[corner, field] = spare[corner, field]
+    return kept + 2
+
+
+@kernel
+def _crossing(
+    region: NDArray[np.float64], side: int, inside: int, qx: float, qy: float
+) -> tuple[float, float]:
+    """Return where a side meets the bisector with q, from the two lines: the corners may be very far away."""
+    ax, ay = region[side, _ACROSS_X], region[side, _ACROSS_Y]
+    a, q, det = 0.5 * (ax * ax + ay * ay), 0.5 * (qx * qx + qy * qy), ax * qy - ay * qx
+    if det == 0:
+        return region[inside, _X], region[inside, _Y]
+    return (a * qy - q * ay) / det, (q * ax - a * qx) / det

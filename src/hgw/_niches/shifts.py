@@ -29,8 +29,17 @@ def technical_part(
     totals = variances + np.median(variances) * _RATIOS[:, None]
     sizes = along**2 @ (1 / totals).T + 1e-300
     deviance = np.log(totals).sum(axis=1) + len(variances) * np.log(sizes).mean(axis=0)
-    best = deviance.round(6).argmin()  # where the data cannot tell, the offset counts as biology
-    return (along * (1 - variances / totals[best])) @ axes.T * sensitivity
+    # Rounded, so that where the data cannot tell, the offset counts as biology.
+    ratio = np.median(variances) * _RATIOS[deviance.round(6).argmin()]
+
+    def posterior_mean(ratio: float) -> NDArray[np.float64]:
+        return (along * ratio / (variances + ratio)) @ axes.T * sensitivity
+
+    # Layers that never share a section also differ in ways that no section shows within itself, and those pass
+    # for technique. They are a small share of a large offset, so the ratio is trusted by the share it explains.
+    per_spread = 1 / (within.diagonal() + 1e-30)
+    explained = (posterior_mean(ratio) ** 2 @ per_spread).sum() / (offsets**2 @ per_spread).sum()
+    return posterior_mean(ratio * min(1, explained))
 
 
 def sensitivity_of_means(means: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """Features and wavelet bands with named columns."""
 
+import numpy as np
 import pandas as pd
 
 from hgw._data import keys
@@ -32,7 +33,7 @@ def niche_features(data: Data, *, key: str = keys.FEATURES, table_key: str | Non
     names = column_names(read_record(adata, key, made_by="hgw.tl.niche_features")["columns"])
     require_memory(4 * adata.n_obs * len(names), what="The table", way_out="Compute fewer features.")
     if key in adata.obsm:
-        return pd.DataFrame(adata.obsm[key], adata.obs_names, names, copy=True)
+        return pd.DataFrame(np.asarray(adata.obsm[key]), adata.obs_names, names, copy=True)
     features = open_features(adata, key, None)
     return pd.DataFrame(feature_matrix(features.field, None), adata.obs_names, names, copy=False)
 
@@ -59,5 +60,6 @@ def wavelet_band(
     """
     adata = get_table(data, table_key)
     coefficients, columns, scales = read_bands(adata, key)
-    values = coefficients[:, band_columns(band, len(scales), len(columns))]
+    require_memory(4 * adata.n_obs * len(columns), what="The band", way_out="Take a subset of the cells.")
+    values = np.asarray(coefficients[:, band_columns(band, len(scales), len(columns))])
     return pd.DataFrame(values, adata.obs_names, column_names(columns), copy=True)

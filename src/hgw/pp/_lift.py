@@ -16,7 +16,7 @@ from hgw._data.elements import adopt_elements
 from hgw._data.hypergraph import write_hypergraph
 from hgw._data.space import LibraryKey, read_graph, read_points, read_sections, resolve_library_key
 from hgw._hypergraph import graph as graphs
-from hgw._hypergraph.lift import neighbourhoods
+from hgw._hypergraph.lift import check_size, neighbourhoods
 from hgw._hypergraph.sections import map_sections, split_cells
 
 BUILT_GRAPHS = ("voronoi", "delaunay", "knn", "radius")
@@ -96,8 +96,7 @@ def lift_hypergraph(
     k = check_integer("k", k, 1, 2**31)
     check_slot_name("key_added", key_added)
     with editing(data, table_key, copy=copy) as (adata, result):
-        if adata.n_obs == 0:
-            raise ValueError("`data` has no cells.")
+        check_size(adata.n_obs)
         library_key = adopt_elements(
             data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system, library_key=library_key
         )

@@ -1,12 +1,14 @@
 """The exact wavelet coefficients of hyperedge features."""
 
 from collections.abc import Sequence
+from os import PathLike
+from uuid import uuid4
 
 from hgw._data import keys
 from hgw._data.arguments import check_slot_name
 from hgw._data.containers import Data, editing
-from hgw._data.features import open_features
-from hgw._data.wavelets import write_wavelets
+from hgw._data.features import column_names, open_features
+from hgw._data.wavelets import check_store, store_attributes, write_wavelets
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
 from hgw._hypergraph.transform import wavelet_matrix
@@ -17,6 +19,8 @@ def hyperedge_wavelets(
     *,
     scales: Sequence[int] = DEFAULT_SCALES,
     use_rep: str = keys.FEATURES,
+    zarr_store: str | PathLike[str] | None = None,
+    overwrite: bool = False,
     key_added: str = keys.WAVELETS,
     table_key: str | None = None,
     n_jobs: int | None = None,
@@ -34,6 +38,10 @@ def hyperedge_wavelets(
         Increasing numbers of diffusion steps s_0, ..., s_J, starting at 0.
     use_rep
         The features: any key of `obsm`.
+    zarr_store
+        A path to stream the coefficients to, as a zarr array. The result is then a Dask array that reads from it.
+    overwrite
+        Whether `zarr_store` may replace the coefficients of an earlier call.
     key_added
         The name of the slots below.
     table_key
@@ -65,13 +73,26 @@ def hyperedge_wavelets(
     check_slot_name("key_added", key_added, reads=use_rep)
     with editing(data, table_key, copy=copy) as (adata, result):
         features = open_features(adata, use_rep, n_jobs)
-        require_memory(
-            4 * adata.n_obs * len(scales) * len(features.columns),
-            what=f"{len(scales)} bands of {len(features.columns):,} features on {adata.n_obs:,} hyperedges",
-            way_out="Use fewer features or `scales`, or go straight to `hgw.tl.niche_embedding`, which "
-            "never holds them all.",
-        )
-        coefficients = wavelet_matrix(features.field, scales, n_jobs)
+        n_bytes = 4 * adata.n_obs * len(scales) * len(features.columns)
+        if zarr_store is None:
+            require_memory(
+                n_bytes,
+                what=f"{len(scales)} bands of {len(features.columns):,} features on {adata.n_obs:,} hyperedges",
+                way_out="Stream them to a `zarr_store`, use fewer features or `scales`, or go straight to "
+                "`hgw.tl.niche_embedding`, which never holds them all.",
+            )
+            coefficients = wavelet_matrix(features.field, scales, n_jobs)
+        else:
+            from dask.array import from_zarr
+
+            from hgw._hypergraph.streaming import stream_wavelets
+
+            path = check_store(zarr_store, n_bytes, overwrite=overwrite)
+            stream_wavelets(
+                features.field, scales, path, store_attributes(column_names(features.columns), scales), n_jobs
+            )
+            # A fresh name, or a cluster would serve chunks that it remembers from an earlier store at this path.
+            coefficients = from_zarr(str(path), name=f"wavelets-{uuid4().hex}")
         write_wavelets(
             adata, key_added, coefficients, columns=features.columns, scales=scales, use_rep=use_rep
         )

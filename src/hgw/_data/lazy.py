@@ -1,0 +1,23 @@
+"""AnnData from `anndata.experimental.read_lazy`, in which even the annotations are on disk."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from anndata import AnnData
+
+from hgw._execution.cluster import is_dask
+
+
+def load_annotations(adata: AnnData) -> None:
+    """Read `obs`, `var` and `uns` into memory, in place. The matrices stay where they are."""
+    if hasattr(adata.obs, "to_memory"):
+        adata.obs, adata.var, adata.uns = loaded(adata.obs), loaded(adata.var), loaded(adata.uns)
+
+
+def loaded(value: Any) -> Any:
+    """Return an array, a table or a mapping of them in memory."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {key: loaded(entry) for key, entry in value.items()}
+    return value.compute() if is_dask(value) else value

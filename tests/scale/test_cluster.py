@@ -1,0 +1,110 @@
+import os
+import sys
+
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from numpy.testing import assert_allclose, assert_array_equal
+
+import hgw
+from oracles import slots
+from scale.analysis import analyse, assert_same_results
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+@pytest.fixture(scope="module")
+def expected(interleaved):
+    return analyse(interleaved.copy())
+
+
+@pytest.fixture(scope="module")
+def client(expected):
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture
+def lazy(interleaved, tmp_path):
+    interleaved.write_zarr(tmp_path / "cells.zarr", chunks=(700, 30))
+    return ad.experimental.read_lazy(tmp_path / "cells.zarr")
+
+
+def our_workers(stream):
+    return {task["worker"] for task in stream.data if str(task["key"]).startswith("hgw")}
+
+
+def test_two_workers_give_the_results_in_memory(client, lazy, expected, tmp_path):
+    with get_task_stream(client) as stream:
+        assert_same_results(analyse(lazy), expected)
+    assert len(our_workers(stream)) == 2
+    hgw.pp.lift_hypergraph(lazy, 2, library_key="section")
+    hgw.tl.niche_features(lazy, labels="Class", store=False)
+    hgw.tl.hyperedge_wavelets(lazy, scales=(0, 2), zarr_store=tmp_path / "w.zarr")
+    assert_array_equal(lazy.obsm["X_wavelets"], expected.obsm["X_wavelets"])
+
+
+def test_transfer_runs_on_the_workers(client, lazy, interleaved, expected):
+    with get_task_stream(client) as stream:
+        hgw.tl.transfer_niches(lazy, expected, library_key="section")
+    assert our_workers(stream)
+    in_memory = hgw.tl.transfer_niches(interleaved, expected, library_key="section", copy=True)
+    assert_array_equal(lazy.obsm["X_niche"], in_memory.obsm["X_niche"])
+
+
+def test_gene_hypergraphs_run_on_the_workers(client, lazy, interleaved):
+    arguments = {"genes": list(interleaved.var_names[:8])}
+    with get_task_stream(client) as stream:
+        hgw.tl.chd(lazy, **arguments)
+    assert our_workers(stream)
+    in_memory = hgw.tl.chd(interleaved, copy=True, **arguments)
+    assert_allclose(lazy.varp["chd_scores"].toarray(), in_memory.varp["chd_scores"].toarray(), atol=1e-6)
+
+
+def test_an_array_that_the_workers_hold_works_too(client, interleaved, expected):
+    adata = interleaved.copy()
+    adata.X = da.from_array(adata.X, chunks=(2000, -1)).persist()
+    hgw.tl.niches(adata, library_key="section", labels="Subclass", n_clusters=5)
+    assert_array_equal(adata.obsm["X_niche"], expected.obsm["X_niche"])
+
+
+def failing_once(adata, mark, fail):
+    """Make the 14th read of the first chunk, which comes in mid-run, call `fail` on the worker."""
+
+    def read(block, block_id=None):
+        if block_id == (0, 0):
+            with mark.open("a") as file:
+                file.write("x")
+            if mark.stat().st_size == 14:
+                fail()
+        return block
+
+    adata.X = adata.X.rechunk(-1).map_blocks(read, meta=np.empty((0, 0), np.float32))
+
+
+def test_a_failure_on_a_worker_leaves_the_object_as_it_was(client, lazy, tmp_path):
+    failing_once(lazy, tmp_path / "reads", lambda: 1 / 0)
+    before = slots(lazy)
+    with pytest.raises(ZeroDivisionError):
+        hgw.tl.niches(lazy, library_key="section", n_clusters=5)
+    assert slots(lazy) == before
+
+
+def test_a_killed_worker_and_then_a_single_one_change_nothing(client, lazy, expected, tmp_path):
+    driver = os.getpid()
+    failing_once(
+        lazy, tmp_path / "reads", lambda: os._exit(1) if os.getpid() != driver else sys.exit("on the driver")
+    )
+    before = set(client.run(os.getpid).values())
+    hgw.tl.niches(lazy, library_key="section", labels="Subclass", n_clusters=5)
+    assert not before <= set(client.run(os.getpid).values())
+    assert_array_equal(lazy.obsm["X_niche"], expected.obsm["X_niche"])
+    client.retire_workers(list(client.nthreads())[1:])
+    assert len(client.nthreads()) == 1
+    hgw.tl.niches(lazy, library_key="section", labels="Subclass", n_clusters=5)
+    assert_array_equal(np.asarray(lazy.obs["niche"]), np.asarray(expected.obs["niche"]))
