@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 
 import hgw
 from hgw._data.cell_features import open_cell_features
@@ -68,7 +69,7 @@ def test_rows_are_scored_as_the_metrics_score_them(adata):
     assert table["vendi"] == pytest.approx(hgw.metrics.vendi_score(adata, use_rep="X_wavelets"), rel=0.1)
 
 
-def test_without_the_extra_the_autoencoder_is_left_out_with_advice(adata, monkeypatch, saved_and_read):
+def test_without_the_extra_the_autoencoder_is_left_out_with_advice(adata, monkeypatch):
     monkeypatch.setattr(autoencoder, "is_available", lambda: False)
     with pytest.raises(ImportError, match=r"hgw\[gnn\]"):
         hgw.tl.compare_representations(adata, **OPTIONS, methods="graph autoencoder")
@@ -81,7 +82,17 @@ def test_without_the_extra_the_autoencoder_is_left_out_with_advice(adata, monkey
         "hypergraph diffusion": 38,
         "hypergraph wavelets": 114,
     }
-    pd.testing.assert_frame_equal(hgw.get.representation_comparison(saved_and_read(adata)), table)
+
+
+def test_the_table_survives_a_file(lifted, saved_and_read):
+    adata = AnnData(
+        obs=lifted.obs[["stage", "donor"]].iloc[:1000], obsm={"xy": lifted.obsm["spatial"][:1000]}
+    )
+    with pytest.warns(UserWarning, match="'stage 3'"):
+        hgw.tl.compare_representations(adata, **OPTIONS, split=["donor", "cell"], methods=[], use_rep="xy")
+    read = saved_and_read(adata)
+    pd.testing.assert_frame_equal(*map(hgw.get.representation_comparison, (read, adata)))
+    assert list(read.uns["representation_comparison"]["left_out"]["donor"]) == ["stage 3"]
 
 
 def test_features_need_not_be_stored_or_have_genes(adata):

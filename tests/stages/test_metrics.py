@@ -183,5 +183,6 @@ def test_metrics_read_a_lazy_file(tmp_path):
     adata = cohort([0, 1] * 2, signal=1)
     adata.write_zarr(tmp_path / "cells.zarr")
     lazy = ad.experimental.read_lazy(tmp_path / "cells.zarr")
+    lazy.obs = lazy.obs.to_memory()
     pd.testing.assert_frame_equal(probe(lazy), probe(adata))
     assert hgw.metrics.vendi_score(lazy, use_rep="rep") == hgw.metrics.vendi_score(adata, use_rep="rep")

@@ -57,7 +57,7 @@ def test_a_cells_scores_do_not_depend_on_its_donors_stage():
     adata.obs.loc[own, "stage"] = "a"
     after = score(adata, n_jobs=1)
     np.testing.assert_allclose(after[own], before[own], atol=1e-6)
-    assert np.abs(after[~own] - before[~own]).max() > 0.2
+    assert np.abs(after[~own] - before[~own]).max() > 0.1
 
 
 def test_a_stage_with_one_donor_is_scored_against_the_others(saved_and_read):

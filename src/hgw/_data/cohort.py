@@ -148,6 +148,7 @@ def _per_sample(
             else "Give each donor one value, or leave it out."
         )
         raise ValueError(
-            f"`{argument}`: `obs[{key!r}]` varies within the donors {listing(donors[differs].unique())}. {way_out}"
+            f"`{argument}`: `obs[{key!r}]` varies within the donors "
+            f"{listing(donors[differs].unique())}. {way_out}"
         )
     return values[cells]

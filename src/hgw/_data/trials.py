@@ -68,8 +68,8 @@ def read_trials(
         check_choice("split", split, SPLITS)
     if donor_key is None and "donor" in splits:
         raise ValueError(
-            "Pass `donor_key`, so that whole donors are held out. `split='cell'` asks for the paper's split by "
-            "cell instead, in which a classifier can score by recognising donors."
+            "Pass `donor_key`, so that whole donors are held out. `split='cell'` asks for the paper's split "
+            "by cell instead, in which a classifier can score by recognising donors."
         )
     n_folds = check_integer("n_folds", n_folds, 2)
     stages = read_stages(adata, target, "target")

@@ -1,8 +1,8 @@
 """How typical of each stage a cell's surroundings are, judged by the other donors alone.
 
-Each stage has a density in the embedding: the mean over its donors of the share of their cells that lie near a
-point. Nearness is shared landmarks, which are random cells, so all cells count at a cost linear in their number.
-A cell's scores are the stages' densities at its place, without its own donor, scaled to add up to 1.
+Each stage has a density in the embedding: the mean over its donors of the share of their cells that lie near
+a point. Two cells are near if they have the same landmarks, a few hundred random cells, so the cost is
+linear. A cell's scores are the stages' densities at its place, without its own donor, scaled to add up to 1.
 """
 
 import numpy as np
@@ -25,7 +25,7 @@ def score_stages(
     seed: int,
     n_jobs: int | None,
 ) -> NDArray[np.float32]:
-    """Return cells x stages. Each stage has two donors or more; cells of stage -1 are scored, not learned from."""
+    """Return cells x stages. Each stage has two donors or more; cells of stage -1 are only scored."""
     near, n_landmarks = _nearest_landmarks(points, donors, seed, n_jobs)
     samples = cross_groups(donors, stages)
     cells = a_member_of_each(samples)

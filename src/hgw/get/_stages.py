@@ -85,4 +85,4 @@ def representation_comparison(
     scores = folds.drop(columns="fold").groupby(
         ["split", "representation", "n_features", "n_classes"], sort=False
     )
-    return scores.mean().join(scores.std(), rsuffix="_sd").reset_index()
+    return scores.mean().join(scores.std().add_suffix("_sd")).reset_index()

@@ -29,7 +29,8 @@ def linear_probe(
     """Predict each cell's class by logistic regression, with whole donors held out.
 
     The features are standardised and decorrelated inside each fold. Classes count equally in the fit, and
-    donors equally in the fit and in the scores, so chance is a balanced accuracy of 1 over the number of classes.
+    donors equally in the fit and in the scores, so chance is a balanced accuracy of 1 over the number of
+    classes.
 
     Parameters
     ----------
@@ -59,8 +60,8 @@ def linear_probe(
 
     Returns
     -------
-    A row for each fold, with `accuracy`, `balanced_accuracy`, `f1` and `auroc`; the last two are means over the
-    classes, each against the rest. `attrs["left_out"]` lists the classes that were left out.
+    A row for each fold, with `accuracy`, `balanced_accuracy`, `f1` and `auroc`; the last two are means over
+    the classes, each against the rest. `attrs["left_out"]` lists the classes that were left out.
 
     Examples
     --------

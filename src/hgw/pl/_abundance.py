@@ -28,9 +28,9 @@ def niche_abundance(
     table_key: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a row for each niche, with a point for each donor's share, a bar at each stage's mean, and the FDR.
+    """Draw each niche as a row, with a point for each donor, a bar at each stage's mean, and the FDR.
 
-    Within a row the stages, or a continuous score, run from the top down. Lines join a donor's paired samples.
+    Within a row the stages, or a continuous score, run from the top down. Lines join paired samples.
     Shares are on a square-root axis, so that rare niches can be read beside common ones.
 
     Parameters

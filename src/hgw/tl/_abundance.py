@@ -37,8 +37,9 @@ def niche_abundance(
     """Test which niches take up more or less of a donor's tissue as a condition changes.
 
     A donor's sections are pooled. Each niche's share is fitted by a linear model on the arcsine square-root
-    scale, and the condition is permuted among donors for the p-value. A niche that only makes room for another
-    is not called. Where the design allows no test, the effects come without p-values and a warning says why.
+    scale, and its p-value must also stand when the condition is permuted among donors. A niche that only
+    makes room for another is not called. Where the design allows no test, the effects come without p-values
+    and a warning says why.
 
     Parameters
     ----------
@@ -46,7 +47,7 @@ def niche_abundance(
         An AnnData, or a SpatialData with a table, that has niches.
     condition_key
         The column of `obs` to test. Numbers are a continuous score, an ordered categorical is a trend over
-        evenly spaced stages, and anything else is two or more groups.
+        the stages that occur, evenly spaced, and anything else is two or more groups.
     donor_key
         The column of `obs` that names the independent replicates: patients or animals, not sections.
     covariates
@@ -67,7 +68,7 @@ def niche_abundance(
 
     Returns
     -------
-    The copy, or `None`. It writes `uns["niche_abundance"]`: the parameters, the tests and each donor's counts.
+    The copy, or `None`. It writes `uns["niche_abundance"]`: the parameters, the tests and the counts.
     :func:`hgw.get.niche_abundance` reads it and describes the columns.
 
     Examples
@@ -133,7 +134,7 @@ def _are_groups(conditions: Any) -> bool:
 
 
 def _lone(conditions: Any) -> list[Any]:
-    """Return the groups that have one donor. A trend or a score over three or more values needs no replicates."""
+    """Return the groups that have one donor. A trend over three or more values needs no replicates."""
     sizes = pd.Series(conditions).value_counts(sort=False).loc[lambda sizes: sizes > 0]
     return list(sizes.index[sizes == 1]) if _are_groups(conditions) or len(sizes) == 2 else []
 

@@ -30,9 +30,10 @@ def stage_scores(
 ) -> Data | None:
     """Score how typical each cell's niche is of each stage, without clusters and without the cell's donor.
 
-    A score is a stage's share of the other donors' cells nearby in the embedding, with stages counting equally,
-    and donors equally within them. A niche that all stages share scores 1 over their number for each, and one
-    that marks a stage scores close to 1 for it. Scores describe; :func:`hgw.tl.niche_abundance` tests.
+    A score is a stage's share of the other donors' cells nearby in the embedding, with stages counting
+    equally, and donors equally within them. A niche that all stages share scores 1 over their number for
+    each, and one that marks a stage scores close to 1 for it. Scores describe;
+    :func:`hgw.tl.niche_abundance` tests.
 
     Parameters
     ----------
