@@ -1,6 +1,6 @@
 """Disease stages in two public cohorts and a simulated one: abundance, the probe, and the paper's Table I.
 
-    python benchmarks/stages.py [abundance] [probe] [table] [--cohorts diabetes colorectal simulated]
+    python benchmarks/stages_cohorts.py [abundance] [probe] [table] [--cohorts diabetes colorectal simulated]
 
 The table has the graph autoencoder's row if the extra `gnn` is installed.
 """
