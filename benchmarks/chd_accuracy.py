@@ -62,7 +62,7 @@ def forest_scores(values):
     return scores
 
 
-def ranking(data, suite):
+def ranking(data, suite, with_forests):
     if suite == "sachs":
         sets = [(systems.sachs(data), pd.read_csv(data / "chd/sachs_consensus_17_bnlearn.csv"))]
     else:
@@ -71,10 +71,11 @@ def ranking(data, suite):
     for adata, edges in sets:
         hgw.tl.chd(adata)
         ours.append(systems.average_precision(adata, edges))
-        theirs.append(systems.average_precision(adata, edges, forest_scores(adata.X)))
-    print(
-        f"{suite}: average precision {np.mean(ours):.3f} {np.round(ours, 2)}, forests {np.mean(theirs):.3f}"
-    )
+        if with_forests:
+            theirs.append(systems.average_precision(adata, edges, forest_scores(adata.X)))
+    print(f"{suite}: average precision {np.mean(ours):.3f} {np.round(ours, 2)}")
+    if with_forests:
+        print(f"  forests: {np.mean(theirs):.3f} {np.round(theirs, 2)}")
 
 
 if __name__ == "__main__":
@@ -84,6 +85,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--cells", type=int)
+    parser.add_argument("--forests", action="store_true", help="rank with GENIE3's recipe too")
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for part in arguments.parts:
@@ -92,4 +94,4 @@ if __name__ == "__main__":
         elif part == "recovery":
             recovery(arguments.data, seeds)
         else:
-            ranking(arguments.data, part)
+            ranking(arguments.data, part, arguments.forests)

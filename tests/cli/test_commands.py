@@ -32,7 +32,7 @@ def analysed(monkeypatch):
 
 def test_niches_gives_what_the_api_gives(niche_results, awkward):
     expected = awkward.copy()
-    expected.obs["Subclass"] = expected.obs["Subclass"].astype(str).astype("category")
+    expected.obs = expected.obs.astype(dict.fromkeys(["section", "Subclass"], str))
     hgw.tl.niches(expected, library_key="section", labels="Subclass", n_clusters=3)
     hgw.tl.niche_abundance(expected, condition_key="stage", donor_key="donor")
     saved, cells = ad.read_h5ad(niche_results / "niches.h5ad"), read_csv(niche_results / "niche_cells.csv")

@@ -117,7 +117,8 @@ def _targets(report: Report, adata: AnnData, targets: pd.DataFrame) -> None:
     chapter = report.chapter(
         "Targets",
         "The noise ratio is the share of a target that its ancestors leave unexplained. Candidates are "
-        "pruned one by one, and the ratio jumps when a true ancestor goes. The best explained targets are drawn.",
+        "pruned one by one, and the ratio jumps when a true ancestor goes. The best explained targets are "
+        "drawn.",
     )
     best = targets[targets["n_ancestors"] > 0].nsmallest(_MOST_PATHS, "noise")
     for number, row in enumerate(best.to_dict("records"), 1):

@@ -15,7 +15,7 @@ def winsorised(values: Floats) -> Floats:
     """Centre each column and clip it at three standard deviations, twice: outliers inflate the first."""
     for _ in range(2):
         values = values - values.sum(axis=0) / len(values)
-        limit = 3 * np.sqrt(np.vecdot(values, values, axis=0) / len(values))
+        limit = 3 * np.sqrt(np.vecdot(values.T, values.T) / len(values))
         np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
     return values - values.sum(axis=0) / len(values)
 
