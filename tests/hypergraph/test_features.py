@@ -160,7 +160,7 @@ def test_proportions_take_the_place_of_labels_and_genes_may_be_absent():
     table = features_of(adata, labels="deconvolved")
     assert list(table) == ["composition:deconvolved:T", "composition:deconvolved:B"]
     assert_allclose(table, incidence_of(adata) @ shares.fillna(0).to_numpy(), rtol=1e-5)
-    with pytest.raises(ValueError, match="no genes.*`labels`"):
+    with pytest.raises(ValueError, match=r"no genes.*`labels`"):
         hgw.tl.niche_features(adata)
 
 
@@ -234,9 +234,9 @@ def test_features_that_are_not_stored_are_the_same_until_their_inputs_change():
 def test_coefficients_that_cannot_fit_are_refused_with_the_way_out(monkeypatch):
     adata = hgw.tl.niche_features(tissue(), copy=True)
     monkeypatch.setattr("hgw._execution.memory.available_bytes", lambda: 1000)
-    with pytest.raises(MemoryError, match="GiB.*niche_embedding"):
+    with pytest.raises(MemoryError, match=r"GiB.*niche_embedding"):
         hgw.tl.hyperedge_wavelets(adata)
-    with pytest.raises(MemoryError, match="GiB.*store=False"):
+    with pytest.raises(MemoryError, match=r"GiB.*store=False"):
         hgw.tl.niche_features(adata)
 
 
@@ -252,7 +252,7 @@ def test_coefficients_that_cannot_fit_are_refused_with_the_way_out(monkeypatch):
 @pytest.mark.parametrize("step", ["niche_features", "hyperedge_wavelets", "niche_embedding"])
 def test_after_subsetting_or_concatenating_a_step_says_to_lift_again(change, step):
     changed = change(hgw.tl.niche_features(tissue(), copy=True))
-    with pytest.raises((KeyError, ValueError), match="lift_hypergraph.*again"):
+    with pytest.raises((KeyError, ValueError), match=r"lift_hypergraph.*again"):
         getattr(hgw.tl, step)(changed)
 
 

@@ -51,7 +51,7 @@ def test_every_result_survives_a_file_and_can_be_built_on(analysed, saved_and_re
 def test_a_record_from_a_later_version_is_refused(analysed):
     adata = analysed.copy()
     adata.uns["hypergraph"]["format_version"] = 2
-    with pytest.raises(ValueError, match="format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
         hgw.tl.niche_features(adata)
 
 

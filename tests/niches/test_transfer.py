@@ -109,7 +109,7 @@ def test_unusable_pairs_are_refused(query, reference):
     query.var_names = query.var_names.str.upper()
     del query.obs["Subclass"]
     before = slots(query)
-    with pytest.raises(ValueError, match="shares too little.*'gene1'"):
+    with pytest.raises(ValueError, match=r"shares too little.*'gene1'"):
         hgw.tl.transfer_niches(query, reference)
     with pytest.raises(KeyError, match=r"hgw\.tl\.niches"):
         hgw.tl.transfer_niches(reference, query)

@@ -9,13 +9,32 @@ import hgw
 
 NAMESPACES = ["pp", "tl", "get", "pl", "metrics", "datasets", "io"]
 PUBLIC = {
-    f"{space}.{name}": getattr(getattr(hgw, space), name) for space in NAMESPACES for name in getattr(hgw, space).__all__
+    f"{space}.{name}": getattr(getattr(hgw, space), name)
+    for space in NAMESPACES
+    for name in getattr(hgw, space).__all__
 }
 FUNCTIONS = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
 
 # One name, and one default, for one meaning.
-DEFAULTS = {"copy": False, "rng": 0, "n_jobs": None, "table_key": None, "layer": None, "ax": None, "niche_key": "niche"}
-OTHER_NAMES = {"adata", "inplace", "seed", "random_state", "n_threads", "batch_key", "sample_key", "cluster_key"}
+DEFAULTS = {
+    "copy": False,
+    "rng": 0,
+    "n_jobs": None,
+    "table_key": None,
+    "layer": None,
+    "ax": None,
+    "niche_key": "niche",
+}
+OTHER_NAMES = {
+    "adata",
+    "inplace",
+    "seed",
+    "random_state",
+    "n_threads",
+    "batch_key",
+    "sample_key",
+    "cluster_key",
+}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -36,11 +55,15 @@ def test_signatures_follow_the_conventions(name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_parameter_and_the_result_are_documented(name):
     text = inspect.getdoc(FUNCTIONS[name])
-    documented = {part.strip() for line in text.splitlines() if not line.startswith(" ") for part in line.split(",")}
+    documented = {
+        part.strip() for line in text.splitlines() if not line.startswith(" ") for part in line.split(",")
+    }
     assert {"Returns", *inspect.signature(FUNCTIONS[name]).parameters} <= documented
 
 
-EXAMPLES = {name: value for name, value in {**PUBLIC, "Hypergraph": hgw.Hypergraph}.items() if ">>>" in value.__doc__}
+EXAMPLES = {
+    name: value for name, value in {**PUBLIC, "Hypergraph": hgw.Hypergraph}.items() if ">>>" in value.__doc__
+}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

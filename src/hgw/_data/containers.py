@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 from anndata import AnnData
 
 from hgw._data.arguments import check_key, listing
+from hgw._data.lazy import load_annotations
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -17,10 +18,11 @@ _MAPPINGS = ("obsm", "obsp", "varp", "uns")
 
 
 def get_table(data: Data, table_key: str | None) -> AnnData:
-    """Return the AnnData itself, or the chosen table of a SpatialData."""
+    """Return the AnnData itself, with its annotations in memory, or the chosen table of a SpatialData."""
     if isinstance(data, AnnData):
         if table_key is not None:
             raise ValueError("`table_key` chooses a table of a SpatialData; leave it out for an AnnData.")
+        load_annotations(data)
         return data
     return data.tables[_table_name(data, table_key)]
 

@@ -41,6 +41,7 @@ def write_embedding(
         params=params,
         projection=asdict(projection),
         section_shifts=shifts,
+        n_components=embedding.shape[1],
         lineage=lineage(adata, params["use_rep"], dict(params)),
     )
 
@@ -65,11 +66,7 @@ def read_components(
     columns = open_columns(adata, key, "use_rep")
     columns.survey(n_jobs)
     values = columns.read_dense(slice(0, adata.n_obs))
-    if (
-        "lineage" in (record := find_record(adata, key) or {})
-        and "band_columns" not in record
-        and "columns" not in record
-    ):
+    if "n_components" in (find_record(adata, key) or {}):
         return np.asarray(values, dtype=np.float32)
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"`use_rep`: `obsm[{key!r}]` is the same for all cells.")

@@ -5,12 +5,10 @@ import pandas as pd
 from anndata import AnnData
 
 from hgw._data.arguments import check_key
-from hgw._data.lazy import load_annotations
 
 
 def read_labels(adata: AnnData, key: str, argument: str, *, allow_missing: bool = False) -> pd.Categorical:
     """Return `obs[key]`, which the user named in `argument`, with the categories in use, as text."""
-    load_annotations(adata)
     check_key(argument, key, adata.obs.columns, "`obs`")
     labels = pd.Categorical(adata.obs[key])
     in_use = pd.unique(labels.codes)

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from hgw._data.lazy import load_annotations
-
 FORMAT_VERSION = 1
 
 
@@ -22,7 +20,6 @@ def write_record(adata: AnnData, key: str, *, params: Mapping[str, Any], **field
 
 def find_record(adata: AnnData, key: str) -> Mapping[str, Any] | None:
     """Return our record `uns[key]`, or `None` where there is none."""
-    load_annotations(adata)
     record = adata.uns.get(key)
     if not isinstance(record, Mapping) or "format_version" not in record:
         return None

@@ -155,7 +155,8 @@ def write_transfer(
     adata.obs[slots.confidence], adata.obs[slots.novel] = confidence, is_novel
     adata.obs = adata.obs.drop(columns=slots.leaf, errors="ignore")
     adata.obsm[slots.embedding] = embedding
-    write_record(adata, slots.embedding, params=params, lineage=lineage(adata, None, embedding))
+    identity = lineage(adata, None, embedding)
+    write_record(adata, slots.embedding, params=params, n_components=embedding.shape[1], lineage=identity)
     write_record(
         adata,
         key,
@@ -192,7 +193,8 @@ def _matched_genes(
     wanted, params = pd.Index(np.asarray(record["genes"], dtype=str)), record["params"]
     if not wanted.is_unique:
         raise ValueError(
-            "Genes are matched by name, and the reference repeats some. Call `var_names_make_unique()` and fit it again."
+            "Genes are matched by name, and the reference repeats some. Call `var_names_make_unique()` and "
+            "fit it again."
         )
     if layer is None and params.get("layer") in adata.layers:
         layer = params.get("layer")

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from hgw._data.arguments import check_key
 from hgw._data.labels import read_labels
-from hgw._data.lazy import load_annotations, loaded
+from hgw._data.lazy import loaded
 from hgw._hypergraph.stacking import groups_overlap
 
 LibraryKey = str | Literal[False] | None
@@ -75,7 +75,6 @@ def resolve_library_key(
 
 def stacked_columns(adata: AnnData, points: NDArray[np.float64] | None) -> list[str]:
     """Return the conventionally named columns whose groups overlap in space, the likeliest first."""
-    load_annotations(adata)
     named = [column for name in _SECTION_COLUMNS for column in adata.obs if str(column).lower() == name]
     groups = {column: pd.factorize(adata.obs[column], use_na_sentinel=False)[0] for column in named}
     return [

@@ -9,7 +9,7 @@ from hgw._execution.jit import kernel
 def spatial_order(points: NDArray[np.float64]) -> NDArray[np.intp]:
     """Return the order of the leaves of a k-d tree that splits at powers of two.
 
-    Every aligned run of 2, 4, 8, ... cells is then a compact patch. The sums in `sums` share work within such
+    Every aligned run of 2, 4, 8, ... cells is then a compact patch. The sums in `plan` share work within such
     runs, and `voronoi` searches their bounding boxes.
     """
     return _tree_order(np.array(points.T, dtype=np.float64, order="C"))

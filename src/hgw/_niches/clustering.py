@@ -114,7 +114,7 @@ def assign(
 
 
 def by_size(labels: NDArray[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Number the clusters that have cells from the largest down. Return the labels, and each one's old number."""
+    """Return labels that number the clusters with cells from the largest down, and each one's old number."""
     sizes = np.bincount(labels)
     order = np.argsort(-sizes, kind="stable")
     return np.argsort(order)[labels], order[: np.count_nonzero(sizes)]

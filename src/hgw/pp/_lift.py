@@ -4,6 +4,7 @@ import numbers
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -104,7 +105,7 @@ def lift_hypergraph(
             graph = keys.SQUIDPY_GRAPH if keys.SQUIDPY_GRAPH in adata.obsp else "voronoi"
         check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
         connect = _connector(graph, n_neighbors, radius, n_jobs)
-        stored = read_graph(adata, graph) if connect is None else None
+        stored: Any = read_graph(adata, graph) if connect is None else None
         needs_points = stored is None or spatial_key in adata.obsm or spatial_key != keys.SPATIAL
         points = read_points(adata, spatial_key) if needs_points else None
         library_key = resolve_library_key(adata, library_key, points, None if stored is None else graph)
@@ -113,11 +114,10 @@ def lift_hypergraph(
 
         def section_graph(index: int) -> graphs.SectionGraph:
             rows = cells[index]
-            if stored is not None:
-                return graphs.adopt_graph(
-                    None if points is None else points[rows], stored[rows][:, rows], prune=prune
-                )
-            return graphs.build_graph(points[rows], connect, prune=prune)  # type: ignore[index, arg-type]
+            own = None if points is None else points[rows]
+            if connect is not None and own is not None:
+                return graphs.build_graph(own, connect, prune=prune)
+            return graphs.adopt_graph(own, stored[rows][:, rows], prune=prune)
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SparseEfficiencyWarning)  # from squidpy's builders
