@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, get_worker
 from scipy import sparse
 
 import hgw
@@ -53,6 +54,30 @@ def test_every_kind_of_matrix_gives_one_result(coexpressed, kind, tmp_path):
     assert len(hgw.get.chd_edges(adata)) > 0
     pd.testing.assert_frame_equal(hgw.get.chd_edges(adata), hgw.get.chd_edges(coexpressed))
     pd.testing.assert_frame_equal(hgw.tl.chd_predict(adata), hgw.tl.chd_predict(coexpressed))
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_workers_read_each_chunk_once_a_pass_and_the_driver_none(tmp_path):
+    adata, log = systems.coexpressed(n=9000), tmp_path / "reads"
+    options = {"kernel": POLYNOMIAL, "targets": "0", "groupby": "batch", "sample_cells": 1000}
+    expected = hgw.tl.chd(adata, copy=True, **options)
+
+    def read(block):
+        get_worker()  # fails on the driver
+        with log.open("a") as file:
+            file.write("x")
+        return block
+
+    adata.X = da.from_array(adata.X, chunks=(1000, -1)).map_blocks(read, meta=adata.X[:0, :0])
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, n_workers=1, scheduler_kwargs={"dashboard": False}, **local):
+        hgw.tl.chd(adata, **options)
+        # Nine chunks: the survey, and at most six passes for each of two groups.
+        assert log.stat().st_size <= 9 * (1 + 2 * 6)
+        predicted = hgw.tl.chd_predict(adata)
+    assert len(hgw.get.chd_edges(adata)) == 2
+    pd.testing.assert_frame_equal(hgw.get.chd_edges(adata), hgw.get.chd_edges(expected))
+    pd.testing.assert_frame_equal(predicted, hgw.tl.chd_predict(expected))
 
 
 def test_threads_do_not_change_the_result_and_the_seed_does():

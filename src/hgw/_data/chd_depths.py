@@ -5,26 +5,23 @@ smallest value is that of a single count, so that its counts, and their total, c
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from hgw._data.expression import Expression
+from hgw._data.expression import LARGEST_LOGARITHM, Expression
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Floats
-from hgw._execution.pool import ordered_map
 
 _PROBED_CELLS = 256
-_LARGEST_LOGARITHM = 25
 
 
 def are_logged_counts(expression: Expression) -> bool:
     """Whether the values are `log1p` of whole multiples of each cell's smallest, judging by some cells."""
     n_cells = expression.matrix.shape[0]
     block = expression.read(slice(0, min(n_cells, _PROBED_CELLS)))
-    if not (block.min() == 0 < block.max() < _LARGEST_LOGARITHM):
+    if not (block.min() == 0 < block.max() < LARGEST_LOGARITHM):
         return False
     counts = _counts(block).data
     several = counts[counts > 1.5]
@@ -33,19 +30,19 @@ def are_logged_counts(expression: Expression) -> bool:
 
 def with_depth(covariates: Covariates, expression: Expression, n_jobs: int | None) -> Covariates:
     """Add the logarithm of each cell's recovered total as a covariate."""
-    totals = ordered_map(partial(_totals, expression), expression.blocks(), n_jobs=n_jobs, progress="Depths")
+    totals = list(expression.map_blocks(_totals, n_jobs=n_jobs, progress="Depths"))
     return replace(
         covariates, numbers=np.column_stack([covariates.numbers, np.log1p(np.concatenate(totals))])
     )
 
 
-def _totals(expression: Expression, rows: slice) -> Floats:
-    return _counts(expression.read(rows)).sum(axis=1)
+def _totals(cells: Expression, rows: slice) -> Floats:
+    return _counts(cells.read(slice(None))).sum(axis=1)
 
 
 def _counts(block: Any) -> Any:
     counts = sparse.csr_array(block.astype(np.float64), copy=True)
-    counts.data = np.expm1(np.where(counts.data > 0, np.minimum(counts.data, _LARGEST_LOGARITHM), 0))
+    counts.data = np.expm1(np.where(counts.data > 0, np.minimum(counts.data, LARGEST_LOGARITHM), 0))
     counts.eliminate_zeros()
     sizes = np.diff(counts.indptr)
     counts.data /= np.repeat(

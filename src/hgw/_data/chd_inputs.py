@@ -14,14 +14,13 @@ from hgw._data.expression import Expression, median_total, open_expression
 from hgw._data.labels import read_labels
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Indices, Mask, Unit
-from hgw._discovery.cells import Source
+from hgw._discovery.source import Source
 from hgw._execution.memory import require_memory
 
 ALL_GENES_UP_TO = 1000
 N_VARIABLE_GENES = 500
 MOST_GENES = 5000
 MOST_CATEGORIES = 2000
-_LARGEST_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,10 @@ class Panel:
 
     def source(self, covariates: Covariates) -> Source:
         """Return all cells."""
-        block_size = min(_LARGEST_BLOCK, self.read.blocks()[0].stop)
-        return Source(self.read.read, self.columns, covariates, self.are_counts, block_size)
+        read = self.read
+        return Source(
+            read.matrix, read.columns, self.columns, covariates, self.are_counts, read.blocks()[0].stop
+        )
 
     def locate(self, names: Any, argument: str) -> list[int]:
         """Return the positions of genes that the user named in `argument`, once each."""

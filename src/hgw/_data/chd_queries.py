@@ -1,7 +1,8 @@
 """New cells, lined up with the genes and groups of a stored CHD result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from hgw._data.arguments import listing
 from hgw._data.chd import Result
+from hgw._data.chd_inputs import Panel
 from hgw._data.chd_models import rebuild_kernel, unpack_predictor
 from hgw._data.expression import Expression
 from hgw._data.labels import read_labels
@@ -18,6 +20,7 @@ from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Floats, Indices
 from hgw._discovery.kernels import Kernel, levels_of
 from hgw._discovery.prediction import Predictor
+from hgw._discovery.source import Block
 
 
 @dataclass(frozen=True)
@@ -30,22 +33,33 @@ class Query:
     columns: Indices
     """The analysed genes among the columns of the fit."""
 
-    def fitted_to(self, predictor: Predictor) -> Predictor:
-        """Estimate depth from the genes that are there."""
-        baseline = predictor.adjustment.baseline
-        if baseline.depth is None:
-            return predictor
-        depth = replace(baseline.depth, precisions=baseline.depth.precisions * self.placement.sum(axis=0))
-        return replace(
-            predictor, adjustment=replace(predictor.adjustment, baseline=replace(baseline, depth=depth))
-        )
-
     def predict(
-        self, predictor: Predictor, covariates: Covariates, targets: list[int], rows: Indices
-    ) -> Floats:
-        """Return these cells x targets."""
-        block = self.expression.read(rows).astype(np.float64) @ self.placement
-        return predictor.predict(block, self.columns, covariates.take(rows), targets)
+        self,
+        predictor: Predictor,
+        covariates: Covariates,
+        targets: list[int],
+        rows: Indices,
+        n_jobs: int | None,
+    ) -> Iterator[tuple[Indices, Floats]]:
+        """Yield some of these cells at a time, with their predictions."""
+        baseline = predictor.adjustment.baseline
+        if baseline.depth is not None:  # it is estimated from the genes that are there
+            depth = replace(baseline.depth, precisions=baseline.depth.precisions * self.placement.sum(axis=0))
+            adjustment = replace(predictor.adjustment, baseline=replace(baseline, depth=depth))
+            predictor = replace(predictor, adjustment=adjustment)
+        panel = Panel(self.expression, self.columns, are_counts=baseline.depth is not None)
+        task = partial(_predict_block, predictor, self.placement, self.columns, targets)
+        return replace(panel.source(covariates), rows=rows).map(task, n_jobs=n_jobs, progress="Predicting")
+
+
+def _predict_block(
+    predictor: Predictor, placement: Any, columns: Indices, targets: list[int], block: Block
+) -> tuple[Indices, Floats]:
+    pieces = [
+        predictor.predict(piece.values.astype(np.float64) @ placement, columns, piece.covariates, targets)
+        for piece in block.pieces()
+    ]
+    return block.rows, np.vstack(pieces)
 
 
 def open_query(expression: Expression, result: Result, ancestors: Iterable[str], n_jobs: int | None) -> Query:

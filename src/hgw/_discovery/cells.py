@@ -1,24 +1,15 @@
 """One set of cells, standardised a block at a time, with a bounded sample of them in memory."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
-from scipy import sparse
 
-from hgw._discovery.adjustment import (
-    Adjustment,
-    Baseline,
-    Covariates,
-    dense_columns,
-    estimate_depths,
-    place_knots,
-)
-from hgw._discovery.arrays import Floats, Indices, Mask, Rows
+from hgw._discovery.adjustment import Adjustment, Baseline, dense_columns, estimate_depths, place_knots
+from hgw._discovery.arrays import Floats, Indices, Mask
 from hgw._discovery.depth import Depth
-from hgw._execution.pool import ordered_map, ordered_results, spans
+from hgw._discovery.source import Block, Source
+from hgw._execution.pool import ordered_map
 
 FEWEST_CELLS = 10
 _TIE = 1e-12
@@ -30,72 +21,38 @@ class TooFewCellsError(ValueError):
 
 
 @dataclass(frozen=True)
-class Source:
-    """Cells whose values are read on demand."""
-
-    read: Callable[[Rows], Any]
-    columns: Indices
-    """The genes to analyse, among those that `read` returns. Depth is estimated from all of the latter."""
-    covariates: Covariates
-    are_counts: bool
-    block_size: int
-    rows: Indices | None = None
-    """The cells to use, ascending, where they are not all."""
-
-    @property
-    def n_cells(self) -> int:
-        """The number of cells in use."""
-        return len(self.covariates.numbers if self.rows is None else self.rows)
-
-    def blocks(self) -> list[Rows]:
-        """Return the cells in runs that are small enough to read at once."""
-        runs = spans(self.n_cells, self.block_size)
-        return [run if self.rows is None else self.rows[run] for run in runs]
-
-    def drawn(self, size: int, rng: np.random.Generator) -> "Source":
-        """Keep at most `size` cells, at random."""
-        if size >= self.n_cells:
-            return self
-        chosen = np.sort(rng.choice(self.n_cells, size, replace=False))
-        return replace(self, rows=chosen if self.rows is None else self.rows[chosen])
-
-
-@dataclass(frozen=True)
 class _Centred:
-    """Reads values less their baseline, with the design that explains what the baseline has missed."""
+    """Takes the baseline from values, and gives the design that explains what the baseline has missed."""
 
-    source: Source
+    genes: Indices
     baseline: Baseline
     draws: Floats
 
-    def __call__(self, rows: Rows) -> tuple[Floats, Floats, Floats]:
-        block = self.source.read(rows)
-        values = dense_columns(block, self.source.columns)
+    def __call__(self, block: Block) -> tuple[Floats, Floats, Floats]:
+        values, covariates = dense_columns(block.values, self.genes), block.covariates
         extremes = np.stack([values.max(axis=0), -values.min(axis=0)])
-        covariates = self.source.covariates.take(rows)
         if self.baseline.depth is None:
             values -= self.baseline.centres
             return values, self.baseline.parts(covariates)[1], extremes
-        strata, depths, information = estimate_depths(self.baseline.depth, block, covariates.strata())
+        strata, depths, information = estimate_depths(self.baseline.depth, block.values, covariates.strata())
         spread, design = self.baseline.parts(covariates, depths, information)
-        cells = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        drawn = depths + self.draws[cells % len(self.draws)] * np.sqrt(depths / information)
+        drawn = depths + self.draws[block.rows % len(self.draws)] * np.sqrt(depths / information)
         values -= self.baseline.centres[strata] * drawn[:, None]
         values /= spread
         return values, design, extremes
 
 
 @dataclass(frozen=True)
-class Reader:
-    """Reads standardised values."""
+class Standardiser:
+    """Turns the values of a block into those that CHD sees."""
 
     centred: _Centred
     adjustment: Adjustment
     usable: Mask
 
-    def __call__(self, rows: Rows) -> Floats:
-        """Return these cells' values, with zeros for the genes that are not usable."""
-        values, design, _ = self.centred(rows)
+    def __call__(self, block: Block) -> Floats:
+        """Return cells x genes, with zeros for the genes that are not usable."""
+        values, design, _ = self.centred(block)
         values -= design @ self.adjustment.coefficients
         values *= self.usable / self.adjustment.scales
         return values
@@ -105,9 +62,8 @@ class Reader:
 class Cells:
     """Standardised cells."""
 
-    read: Reader
-    blocks: list[Rows]
-    n_cells: int
+    source: Source
+    standardiser: Standardiser
     n_spent: int
     """The degrees of freedom that covariates have used, besides the mean."""
     correlations: Floats
@@ -115,13 +71,23 @@ class Cells:
     """In random order, so that its first rows are a sample too."""
 
     @property
+    def n_cells(self) -> int:
+        """The number of all cells, sampled or not."""
+        return self.source.n_cells
+
+    @property
+    def adjustment(self) -> Adjustment:
+        """What was removed from the values."""
+        return self.standardiser.adjustment
+
+    @property
     def usable(self) -> Mask:
         """The genes that vary, once adjusted."""
-        return self.read.usable
+        return self.standardiser.usable
 
     def depth_share(self, gene: int) -> float:
         """Return a gene's weight in the estimate of depth, where that was removed."""
-        depth, column = self.read.adjustment.baseline.depth, self.read.centred.source.columns[gene]
+        depth, column = self.adjustment.baseline.depth, self.standardiser.centred.genes[gene]
         if depth is None:
             return 0.0
         return float(
@@ -135,20 +101,18 @@ class Cells:
 
 
 def standardise(source: Source, *, sample_size: int, seed: int, n_jobs: int | None) -> Cells:
-    """Fit the adjustment in one pass over the cells, and draw the sample."""
+    """Draw the sample, and fit the adjustment in one pass over the cells."""
     if source.n_cells < FEWEST_CELLS:
         raise TooFewCellsError(f"CHD needs at least {FEWEST_CELLS} cells, and there are {source.n_cells}.")
     rng = np.random.default_rng([seed, 2])
-    sampled = source.drawn(sample_size, rng)
+    sampled = source.drawn(sample_size, rng).gather(n_jobs)
     draws = rng.standard_normal(_DEPTH_DRAWS if source.are_counts else 0)
-    centred = _Centred(source, _fit_baseline(sampled, n_jobs), draws)
-    parts = ordered_results(partial(_sums, centred), source.blocks(), n_jobs=n_jobs, progress="Correlations")
-    gram, extremes = next(parts)
-    for block_gram, block_extremes in parts:
-        gram += block_gram
-        extremes = np.maximum(extremes, block_extremes)
+    centred = _Centred(source.genes, _fit_baseline(source, sampled), draws)
+    gram, extremes = reduce(
+        _joined, source.map(partial(_block_sums, centred), n_jobs=n_jobs, progress="Correlations")
+    )
 
-    width = len(gram) - len(source.columns)
+    width = len(gram) - len(source.genes)
     coefficients, rank = _regress(gram[:width, :width], gram[:width, width:])
     if source.n_cells - rank + 1 < FEWEST_CELLS:
         raise TooFewCellsError(
@@ -158,35 +122,38 @@ def standardise(source: Source, *, sample_size: int, seed: int, n_jobs: int | No
     variances = np.diag(covariance)
     usable = (extremes.sum(axis=0) > 0) & (variances > 1e-10 * np.diag(gram)[width:] / source.n_cells)
     scales = np.sqrt(np.where(usable, variances, 1))
-    read = Reader(centred, Adjustment(centred.baseline, coefficients, scales), usable)
-    sample = np.vstack(ordered_map(read, sampled.blocks(), n_jobs=n_jobs))
+    standardiser = Standardiser(centred, Adjustment(centred.baseline, coefficients, scales), usable)
+    sample = np.vstack(ordered_map(standardiser, list(sampled.pieces()), n_jobs=n_jobs))
     correlations = (covariance + covariance.T) / 2 * np.outer(usable / scales, usable / scales)
     shuffled = np.asfortranarray(sample[rng.permutation(len(sample))])
-    return Cells(read, source.blocks(), source.n_cells, rank - 1, correlations, shuffled)
+    return Cells(source, standardiser, rank - 1, correlations, shuffled)
 
 
-def _fit_baseline(sampled: Source, n_jobs: int | None) -> Baseline:
-    covariates = sampled.covariates.take(slice(None) if sampled.rows is None else sampled.rows)
-    knots = [place_knots(values) for values in covariates.numbers.T]
-    if not sampled.are_counts:
+def _fit_baseline(source: Source, sampled: Block) -> Baseline:
+    knots = [place_knots(values) for values in sampled.covariates.numbers.T]
+    if not source.are_counts:
         # Any value near the mean keeps the sums of squares from cancelling.
-        centres = dense_columns(sampled.read(sampled.blocks()[0]), sampled.columns).mean(axis=0)
+        centres = dense_columns(next(sampled.pieces()).values, source.genes).mean(axis=0)
         return Baseline(centres, np.array(knots))
-    blocks = ordered_map(partial(_read_sparse, sampled), sampled.blocks(), n_jobs=n_jobs)
-    counts = sparse.vstack(blocks, format="csr")
-    depth = Depth.fit(counts, covariates.strata())
-    _, depths, _ = estimate_depths(depth, counts, covariates.strata())
-    return Baseline(depth.rates[:, sampled.columns], np.array([*knots, place_knots(depths)]), depth)
+    strata = sampled.covariates.strata()
+    depth = Depth.fit(sampled.values, strata)
+    _, depths, _ = estimate_depths(depth, sampled.values, strata)
+    return Baseline(depth.rates[:, source.genes], np.array([*knots, place_knots(depths)]), depth)
 
 
-def _read_sparse(source: Source, rows: Rows) -> Any:
-    return sparse.csr_array(source.read(rows).astype(np.float64))
+def _block_sums(centred: _Centred, block: Block) -> tuple[Floats, Floats]:
+    """Return the Gram matrix of the design and the centred values, and each gene's extremes."""
+
+    def sums(piece: Block) -> tuple[Floats, Floats]:
+        values, design, extremes = centred(piece)
+        both = np.hstack([design, values])
+        return both.T @ both, extremes
+
+    return reduce(_joined, map(sums, block.pieces()))
 
 
-def _sums(centred: _Centred, rows: Rows) -> tuple[Floats, Floats]:
-    values, design, extremes = centred(rows)
-    both = np.hstack([design, values])
-    return both.T @ both, extremes
+def _joined(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    return first[0] + second[0], np.maximum(first[1], second[1])
 
 
 def _regress(gram: Floats, moments: Floats) -> tuple[Floats, int]:

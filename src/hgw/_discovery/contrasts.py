@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 
 from hgw._discovery.arrays import Floats
-from hgw._discovery.cells import Cells, Source, standardise
+from hgw._discovery.cells import Cells, standardise
 from hgw._discovery.discover import Discovery
 from hgw._discovery.plan import Plan
 from hgw._discovery.polynomial import ONE, evaluate, involvement, monomials, with_target
 from hgw._discovery.selection import LeastSquares
+from hgw._discovery.source import Source
 from hgw._execution.pool import ordered_map
 
 _KNOTS = np.arange(-2, 3)

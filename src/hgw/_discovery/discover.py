@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit
-from hgw._discovery.cells import Cells, Source, TooFewCellsError, standardise
+from hgw._discovery.cells import Cells, TooFewCellsError, standardise
 from hgw._discovery.models import Model, fit_models
 from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.prediction import Predictor
 from hgw._discovery.scores import pair_scores, with_edges
 from hgw._discovery.search import search
+from hgw._discovery.source import Source
 from hgw._execution.pool import ordered_map, ordered_results
 
 _VALUES_FOR_THREADS = 50_000
@@ -74,7 +75,7 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
         cells.first_copies(),
         findings,
         with_edges(scores, findings),
-        Predictor(cells.read.adjustment, models, support),
+        Predictor(cells.adjustment, models, support),
         {edge: count / n_resamples for edge, count in seen.items()},
     )
 

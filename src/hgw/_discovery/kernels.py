@@ -22,6 +22,12 @@ class Kernel:
 
     `a + b + c` has three levels, with the kernels `1 + a`, `1 + a + b` and `1 + a + b + c`. Each level is
     named after its last term. `2 * a` doubles a term's scale.
+
+    Examples
+    --------
+    >>> from hgw.kernels import Linear, Quadratic
+    >>> 0.1 * (Linear() + 0.1 * Quadratic())
+    0.1 * Linear() + 0.01 * Quadratic()
     """
 
     @property
@@ -85,7 +91,14 @@ class Mode(Kernel):
 
 @dataclass(frozen=True, repr=False)
 class Linear(Mode):
-    """Linear functions: `x . y`."""
+    """Linear functions: `x . y`.
+
+    Examples
+    --------
+    >>> import hgw, numpy as np
+    >>> hgw.kernels.Linear()(np.array([[1.0, 2.0]]), np.array([[3.0, 1.0]]))
+    array([[5.]])
+    """
 
     name = "linear"
 
@@ -96,7 +109,14 @@ class Linear(Mode):
 
 @dataclass(frozen=True, repr=False)
 class Quadratic(Mode):
-    """Squares and products of two genes: `(x . y)^2`."""
+    """Squares and products of two genes: `(x . y)^2`.
+
+    Examples
+    --------
+    >>> import hgw, numpy as np
+    >>> hgw.kernels.Quadratic()(np.array([[1.0, 2.0]]), np.array([[3.0, 1.0]]))
+    array([[25.]])
+    """
 
     name = "quadratic"
 
@@ -114,6 +134,12 @@ class Gaussian(Mode):
     ----------
     length_scale
         In standard deviations of each gene.
+
+    Examples
+    --------
+    >>> from hgw.kernels import Gaussian, Linear
+    >>> Linear() + 0.5 * Gaussian(2)
+    Linear() + 0.5 * Gaussian(length_scale=2)
     """
 
     name = "gaussian"
@@ -153,6 +179,13 @@ class Sklearn(Mode):
     kernel
         An object of `sklearn.gaussian_process.kernels`, or a function of two cells x genes arrays such as
         `sklearn.metrics.pairwise.laplacian_kernel`. It must take any number of genes, and is copied.
+
+    Examples
+    --------
+    >>> from hgw.kernels import Linear, Sklearn
+    >>> from sklearn.gaussian_process.kernels import Matern
+    >>> Linear() + Sklearn(Matern())
+    Linear() + Sklearn(Matern(length_scale=1, nu=1.5))
     """
 
     name = "sklearn"

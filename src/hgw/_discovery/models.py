@@ -19,6 +19,7 @@ from hgw._discovery.polynomial import (
     accumulate,
     evaluate,
     monomials,
+    terms_of,
     with_target,
 )
 from hgw._discovery.selection import LeastSquares
@@ -41,10 +42,7 @@ class Model:
         """Predict from cells x sources, given the supporting cells x sources."""
         if self.level.flexible:
             return self.level(values, support) @ self.weights
-        terms = monomials(
-            range(len(self.sources)), linear=self.level.linear > 0, quadratic=self.level.quadratic > 0
-        )
-        return self.weights @ evaluate(terms, values)
+        return self.weights @ evaluate(terms_of(self.level, range(len(self.sources))), values)
 
 
 def fit_models(cells: Cells, plan: Plan, findings: list[Finding]) -> dict[int, Model]:
@@ -78,7 +76,7 @@ def _equation(
     cells: Cells, target: int, sources: list[int], terms: Indices, fit: LeastSquares
 ) -> tuple[Indices, Floats]:
     """Undo the standardisation, then drop the terms that the Bayesian information criterion does not keep."""
-    adjustment = cells.read.adjustment
+    adjustment = cells.adjustment
     means = np.zeros_like(adjustment.scales)  # adjusted values have none
     if len(adjustment.coefficients) == 1:
         means = adjustment.baseline.centres + adjustment.coefficients[0]

@@ -7,12 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from hgw._discovery.arrays import Floats, Indices, Mask, Rows, Unit, genes_of
-from hgw._discovery.cells import Cells, Reader
+from hgw._discovery.arrays import Floats, Indices, Mask, Unit, genes_of
+from hgw._discovery.cells import Cells, Standardiser
 from hgw._discovery.kernels import Level
+from hgw._discovery.source import Block
 from hgw._discovery.spectrum import SMALLEST_EIGENVALUE, Spectrum
 from hgw._execution.memory import require_memory
-from hgw._execution.pool import count_workers, ordered_results, spans
+from hgw._execution.pool import count_workers, spans
 
 ONE = -1
 """The factor that stands for the constant: a monomial is a pair of factors, so (ONE, j) is gene j alone."""
@@ -96,10 +97,9 @@ def accumulate(cells: Cells, wanted: list[Indices], n_jobs: int | None) -> list[
     for number in np.unique(passes):
         batch = [pools[pool] for pool in np.flatnonzero(passes == number)]
         terms = [np.stack([pool >> 31, pool & (2**31 - 1)]) - 1 for pool in batch]
-        task = partial(_block_grams, cells.read, terms)
-        parts = ordered_results(task, cells.blocks, n_jobs=n_jobs, progress="Quadratic moments")
-        totals = next(parts)
-        for part in parts:
+        task = partial(_block_grams, cells.standardiser, terms)
+        totals = [np.zeros((len(pool),) * 2) for pool in batch]
+        for part in cells.source.map(task, n_jobs=n_jobs, progress="Quadratic moments"):
             for total, gram in zip(totals, part, strict=True):
                 total += gram
         grams += totals
@@ -107,15 +107,14 @@ def accumulate(cells: Cells, wanted: list[Indices], n_jobs: int | None) -> list[
     return moments * len(wanted) if shared else moments
 
 
-def _block_grams(read: Reader, pools: list[Indices], rows: Rows) -> list[Floats]:
-    values = np.asfortranarray(read(rows))
-    grams = []
-    for terms in pools:
-        gram = np.zeros((terms.shape[1],) * 2)
-        for run in spans(len(values), _CACHED_CELLS):
-            features = evaluate(terms, values[run])
-            gram += features @ features.T
-        grams.append(gram)
+def _block_grams(standardiser: Standardiser, pools: list[Indices], block: Block) -> list[Floats]:
+    grams = [np.zeros((terms.shape[1],) * 2) for terms in pools]
+    for piece in block.pieces():
+        values = np.asfortranarray(standardiser(piece))
+        for terms, gram in zip(pools, grams, strict=True):
+            for run in spans(len(values), _CACHED_CELLS):
+                features = evaluate(terms, values[run])
+                gram += features @ features.T
     return grams
 
 

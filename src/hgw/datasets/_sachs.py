@@ -25,6 +25,12 @@ def sachs(*, path: str | PathLike[str] | None = None) -> AnnData:
     Returns
     -------
     The raw intensities in `X`, with the variables named `Raf`, `Mek` and so on.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> hgw.datasets.sachs().shape  # doctest: +SKIP
+    (7466, 11)
     """
     import pooch
 

@@ -37,6 +37,17 @@ def chd_edges(
     `source`, `target`, `kernel`, `activation`, and `hyperedge`, the column of the incidence matrix. The
     calibrated ancestor chooser gives `effect`, the partial R^2, and `pvalue`, adjusted for the target's
     candidates. Where they apply: `group`, `stability`, `stage` and the source's `cluster`.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> hgw.get.chd_edges(adata)[["source", "target", "kernel"]]
+      source target     kernel
+    0      a      y  quadratic
+    1      b      y  quadratic
     """
     return read_result(get_table(data, table_key), key).table("edges", group)
 
@@ -62,6 +73,16 @@ def chd_targets(
     `target`, `kernel`, `n_ancestors`, `n_candidates`, the `noise` ratio with the ancestors, the `pvalue` for
     having none, its `qvalue` over all targets, the `equation` of a linear or quadratic hyperedge, and the
     tuple of `ancestors`.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> hgw.get.chd_targets(adata)[["target", "ancestors", "equation"]]
+      target ancestors equation
+    0      y    (a, b)  y = a*b
     """
     result = read_result(get_table(data, table_key), key)
     targets, edges = result.table("targets", group), result.table("edges", group)
@@ -97,6 +118,16 @@ def chd_path(
     `kernel`, `n_candidates`, `gamma`, `noise`, its Z interval `z_low` and `z_high`, the candidate that is
     `removed` next and the `increment` of noise that this brings, whether the step was `chosen`, `n_cells`,
     and `activations`, a mapping from each remaining candidate.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> path = hgw.get.chd_path(adata, "y")
+    >>> path["removed"][0], path["chosen"].tolist()
+    ('c', [False, True, False])
     """
     result = read_result(get_table(data, table_key), key)
     group = result.one_group(group)
@@ -131,6 +162,15 @@ def chd_graph(
     -------
     A node for each gene that is not constant. Targets carry their row of `chd_targets`, and members of a
     cluster its name as `cluster`. Edges carry their row of `chd_edges`. Missing values are left out.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> sorted(hgw.get.chd_graph(adata).predecessors("y"))
+    ['a', 'b']
     """
     import networkx as nx
 
@@ -179,6 +219,18 @@ def chd_differences(
     `source`, `target`; the groups in which the edge is `present` and `absent`; `strengths`, a mapping from
     each group to the partial correlation there, and their range, `difference`; and the `pvalue` and `padj` of
     Cochran's test that the strengths are equal.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b = np.random.default_rng(0).normal(size=(2, 200))
+    >>> ill = np.arange(200) < 100
+    >>> adata = anndata.AnnData(np.c_[a, b + 2 * ill * a], var={"var_names": ["a", "b"]})
+    >>> adata.obs["state"] = np.where(ill, "ill", "well")
+    >>> hgw.tl.chd(adata, targets="b", groupby="state")
+    >>> hgw.get.chd_differences(adata)[["source", "target", "present", "absent"]]
+      source target present   absent
+    0      a      b  (ill,)  (well,)
     """
     result = read_result(get_table(data, table_key), key)
     chosen = result.groups if groups is None else list(dict.fromkeys(map(str, as_list(groups))))

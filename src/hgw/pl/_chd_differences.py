@@ -43,6 +43,16 @@ def chd_differences(
     Returns
     -------
     The axes.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b = np.random.default_rng(0).normal(size=(2, 200))
+    >>> ill = np.arange(200) < 100
+    >>> adata = anndata.AnnData(np.c_[a, b + 2 * ill * a], var={"var_names": ["a", "b"]})
+    >>> adata.obs["state"] = np.where(ill, "ill", "well")
+    >>> hgw.tl.chd(adata, targets="b", groupby="state")
+    >>> ax = hgw.pl.chd_differences(adata)
     """
     n_edges = check_integer("n_edges", n_edges, 1)
     table = _chd.chd_differences(data, groups=groups, key=key, table_key=table_key).head(n_edges)

@@ -58,6 +58,14 @@ def chd_graph(
     Returns
     -------
     The axes.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> ax = hgw.pl.chd_graph(adata)
     """
     result = read_result(get_table(data, table_key), key)
     group = result.one_group(group)

@@ -41,6 +41,15 @@ def chd_pruning(
     Returns
     -------
     The axes.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> hgw.pl.chd_pruning(adata, "y").get_title()
+    'y: quadratic kernel'
     """
     path = chd_path(data, target, group=group, key=key, table_key=table_key)
     if path.empty:

@@ -140,6 +140,15 @@ def chd(
         [source, target]: each edge's activation.
     `varp["chd_scores"]`
         [source, target]: a ranking of all pairs, edges or not.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> hgw.get.chd_targets(adata)["equation"].item()
+    'y = a*b'
     """
     check_slot_name("key_added", key_added)
     kernel = 2 * Linear() + Quadratic() + Gaussian() if kernel is None else kernel

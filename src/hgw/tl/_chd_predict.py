@@ -1,7 +1,6 @@
 """Prediction of genes from their ancestors."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,6 @@ from hgw._data.chd_inputs import read_covariates, require_expression
 from hgw._data.chd_queries import genes_of_total, open_query, query_groups, read_predictor
 from hgw._data.containers import Data, get_table
 from hgw._discovery.kernels import Kernel
-from hgw._execution.pool import ordered_map, spans
-
-_BLOCK_CELLS = 2048
 
 
 def chd_predict(
@@ -55,6 +51,16 @@ def chd_predict(
     -------
     Cells x targets, on the scale of the values: expected counts, for counts. Cells of a group without a
     hypergraph get NaN. Nothing is written.
+
+    Examples
+    --------
+    >>> import anndata, hgw, numpy as np
+    >>> a, b, c = np.random.default_rng(0).normal(size=(3, 200))
+    >>> adata = anndata.AnnData(np.c_[a, b, c, a * b], var={"var_names": list("abcy")})
+    >>> hgw.tl.chd(adata, targets="y")
+    >>> new = anndata.AnnData(np.array([[2.0, 3.0]]), var={"var_names": ["a", "b"]})
+    >>> round(hgw.tl.chd_predict(new, reference=adata)["y"].item(), 3)
+    6.0
     """
     holders = [data, data if reference is None else reference]
     spatial = [hasattr(holder, "tables") for holder in holders]
@@ -77,11 +83,7 @@ def chd_predict(
     places = pd.Index(result.genes).get_indexer(names).tolist()
     predicted = np.full((adata.n_obs, len(names)), np.nan)
     for position, rows in enumerate(query_groups(adata, result)):
-        predictor = query.fitted_to(read_predictor(result, position, kernel))
-        blocks = [rows[run] for run in spans(len(rows), _BLOCK_CELLS)]
-        task = partial(query.predict, predictor, covariates, places)
-        for block, values in zip(
-            blocks, ordered_map(task, blocks, n_jobs=n_jobs, progress="Predicting"), strict=True
-        ):
+        predictor = read_predictor(result, position, kernel)
+        for block, values in query.predict(predictor, covariates, places, rows, n_jobs):
             predicted[block] = values
     return pd.DataFrame(predicted, index=adata.obs_names, columns=names)
