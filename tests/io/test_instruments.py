@@ -75,6 +75,13 @@ def write_merscope(folder):
     (folder / "region_0_cell_metadata.csv").write_text(cells[::-1].to_csv().replace("\n", ",\n") + ",,,,\n")
 
 
+def write_new_merscope(folder):
+    (folder / "cell_by_gene.csv").write_text("cell,A,B\n11,1,0\n12,2,3\n13,0,4\n")
+    (folder / "cell_metadata.csv").write_text(
+        "EntityID,volume,center_x,center_y\n13,0.5,5.0,6.0\n12,1.5,3.0,4.0\n11,2.5,1.0,2.0\n"
+    )
+
+
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize(
     "write",
@@ -124,11 +131,35 @@ def test_a_few_cells_without_a_position_are_left_out_aloud(tmp_path, caplog):
     assert "Left out 1 cells" in caplog.text
 
 
-def test_an_instruments_table_saved_anew_is_refused(tmp_path):
-    write_merscope(tmp_path)
-    path = tmp_path / "region_0_cell_by_gene.csv"
-    path.write_text(path.read_text().replace(",", ";"))
-    with pytest.raises(ValueError, match="no longer as the instrument wrote it"):
+SAVED_ANEW = {
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs and a title": lambda text: "Run 7\n\n" + text.replace(",", "\t"),
+    "spaces around the fields": lambda text: text.replace(",", " , "),
+    "trailing separators": lambda text: text.replace("\n", ",\n"),
+    "an index column": lambda text: "".join(
+        f"{number - 1 if number else ''},{line}" for number, line in enumerate(text.splitlines(keepends=True))
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAVED_ANEW)
+@pytest.mark.parametrize("write", [write_visium, write_new_merscope])
+def test_an_instruments_tables_saved_anew_give_the_same(tmp_path, write, form):
+    write(tmp_path)
+    before = hgw.io.read(tmp_path)
+    for path in tmp_path.rglob("*.csv"):
+        path.write_text(SAVED_ANEW[form](path.read_text()))
+    after = hgw.io.read(tmp_path)
+    pd.testing.assert_frame_equal(after.to_df(), before.to_df())
+    pd.testing.assert_frame_equal(after.obs, before.obs)
+    assert after.obsm["spatial"].tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+def test_a_bad_value_is_named_with_its_file_and_line(tmp_path):
+    write_new_merscope(tmp_path)
+    path = tmp_path / "cell_metadata.csv"
+    path.write_text(path.read_text().replace("3.0", ""))
+    with pytest.raises(ValueError, match=r"cell_metadata\.csv: .*missing.*line 3, column 'center_x'"):
         hgw.io.read(tmp_path)
 
 

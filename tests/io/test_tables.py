@@ -96,6 +96,7 @@ def test_a_table_as_people_save_it(read, form):
         (CLEAN.replace("1100.5", '"1,100.5"'), "thousands separators.*`decimal`"),
         ("a;b\n1,200;3\n7;4\n", "comma in '1,200' .* decimals or thousands"),
         ("a;b\n1.200;3\n7;4\n", "point in '1.200' .* decimals or thousands"),
+        ("a;b\n1.200;3\n7.100;4\n", "point in '1.200' .* decimals or thousands"),
         ("X,x,y,a\n1,2,3,4\n", "could be any of 'X', 'x', 'y'"),
         (",c1,c2,c3\nGad1,1,2,3\nMbp,4,5,6\n", "rows could be genes.*genes_as_rows"),
     ],
@@ -119,9 +120,32 @@ def test_the_decimal_mark_settles_it(read, value, decimal, expected):
     assert read(f"a;b\n{value};3\n7;4\n", decimal=decimal).X[0, 0] == np.float32(expected)
 
 
-def test_the_other_mark_must_then_group_thousands(read):
-    with pytest.raises(ValueError, match=r"'1\.5' \(line 2"):
-        read("a;b\n1.5;3\n", decimal=",")
+@pytest.mark.parametrize("value", ["1.5", "0.125", "1x200"])
+def test_the_other_mark_must_then_group_thousands(read, value):
+    with pytest.raises(ValueError, match=rf"'{value}' \(line 2"):
+        read(f"a;b\n{value};3\n7;4\n", decimal=",")
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(read, caplog):
+    assert list(read("genotype,a\nWT,1\nwt,2\nKO,3\n").obs["genotype"]) == ["WT", "wt", "KO"]
+    assert "differ only in letter case: 'WT', 'wt'" in caplog.text
+
+
+def test_a_sheet_may_spell_the_shared_column_otherwise(read, tmp_path):
+    (tmp_path / "sheet.csv").write_text("DONOR,age\nd2,70\nd1,60\n")
+    obs = read("donor,a\nd1,1\nd2,2\n", samples=tmp_path / "sheet.csv").obs.drop(columns="section")
+    assert obs.to_dict("list") == {"donor": ["d1", "d2"], "age": [60, 70]}
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("sep", ",;\t")
+def test_a_header_longer_than_what_the_separator_is_detected_from(read, sep, quoting):
+    genes = [f"HLA-{number} v|2" if number % 7 == 0 else f"G{number}" for number in range(4000)]
+    adata = read(
+        saved([["cell", *genes], ["a", *[1] * 4000], ["b", *[2] * 4000]], delimiter=sep, quoting=quoting)
+    )
+    assert list(adata.var_names) == genes
+    assert adata.X.sum() == 12_000
 
 
 def test_numbers_that_are_no_genes(read, saved_and_read):

@@ -220,9 +220,8 @@ def add_samples(adata: AnnData, sheet: pd.DataFrame) -> None:
         labels = read_labels(adata, column, "samples", allow_missing=True)
         rows = pd.Index(np.asarray(sheet[key]).astype(str)).get_indexer(labels.categories)
         if (rows >= 0).all() and len(rows):
-            _add_columns(
-                adata, sheet.drop(columns=key if key in adata.obs else []), np.append(rows, -1)[labels.codes]
-            )
+            known = key in adata.obs or fold(key) == fold(column)
+            _add_columns(adata, sheet.drop(columns=key if known else []), np.append(rows, -1)[labels.codes])
             return
         gaps.append(((rows >= 0).sum(), column, labels.categories[rows < 0]))
     if not gaps:

@@ -1,12 +1,8 @@
 """One call for every kind of input."""
 
-import gzip
 import os
 import warnings
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +14,7 @@ from hgw._data.arguments import as_list, check_choice, check_key
 from hgw._data.space import LibraryKey
 from hgw.io import _cohort as cohorts
 from hgw.io._columns import matches
+from hgw.io._errors import naming
 from hgw.io._instruments import read_archive, read_folder
 from hgw.io._stores import is_zarr, place_cells, read_h5ad, read_zarr
 from hgw.io._table import TableOptions, read_sheet, read_table
@@ -126,12 +123,12 @@ def read(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* names are not unique")  # they are made so here
         for name, path, kind in zip(cohorts.name_inputs(given), given, kinds, strict=True):
-            with _naming(path):
+            with naming(path):
                 adata = _read_one(
                     path, kind, options, table_key, coordinate_system, has_cells=cells is not None
                 )
             if cells is not None:
-                with _naming(sheets["cells"]):
+                with naming(sheets["cells"]):
                     cohorts.add_cells(adata, read_sheet(sheets["cells"], options, of_cells=True))
             _make_names_unique(adata)
             inputs[name] = adata
@@ -140,14 +137,14 @@ def read(
         )
         cohorts.respell(list(inputs.values()), genes=False)
         for path, kind, adata in zip(given, kinds, inputs.values(), strict=True):
-            with _naming(path):
+            with naming(path):
                 section_columns.append(
                     cohorts.find_sections(adata, library_key, is_one_slide=kind in ("folder", "zip"))
                 )
         cohorts.label_sections(inputs, section_columns)
         adata = cohorts.concatenate(inputs) if len(inputs) > 1 else adata
     if samples is not None:
-        with _naming(sheets["samples"]):
+        with naming(sheets["samples"]):
             cohorts.add_samples(adata, read_sheet(sheets["samples"], options, of_cells=False).obs)
     if "table" in kinds and not genes_as_rows:  # a misspelt column would have been taken for a gene
         names = [*adata.obs.columns, str(adata.obs_names.name)]
@@ -191,8 +188,11 @@ def _read_one(
         adata = read_table(path, replace(options, coordinates=()) if has_cells else options)
     elif kind == "zarr":
         adata = read_zarr(path, table_key, coordinate_system)
+    elif kind == "h5ad":
+        adata = read_h5ad(path)
     else:
-        adata = {"h5ad": read_h5ad, "zip": read_archive, "folder": read_folder}[kind](path)
+        marks = TableOptions(sep=options.sep, decimal=options.decimal)
+        adata = (read_archive if kind == "zip" else read_folder)(path, marks)
     if adata.n_obs == 0:
         raise ValueError("It has no cells.")
     if kind != "table":
@@ -205,20 +205,3 @@ def _make_names_unique(adata: AnnData) -> None:
     for axis, frame in [("obs_names", adata.obs), ("var_names", adata.var)]:
         if frame.index.has_duplicates or frame.index.name in frame:
             setattr(adata, axis, make_index_unique(pd.Index(frame.index, dtype=object).rename(None)))
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Say which file an error is about."""
-    try:
-        yield
-    except (ValueError, KeyError) as error:
-        raise (KeyError if isinstance(error, KeyError) else ValueError)(
-            f"{path}: {_message(error)}"
-        ) from error
-    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or incomplete: {error}.") from error
-
-
-def _message(error: Exception) -> str:
-    return str(error.args[0]) if isinstance(error, KeyError) and error.args else str(error)

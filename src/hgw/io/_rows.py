@@ -3,9 +3,11 @@
 import csv
 import gzip
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +30,16 @@ class Block:
     text: NDArray[np.object_]
 
 
-def read_rows(path: Path, sep: str | None) -> tuple[Block, Iterator[Block]]:
+def find_separator(path: Path) -> str:
+    """Return what separates the columns. A table of one column has nothing, and a comma does no harm."""
+    from clevercsv import Detector
+
+    with _opened(path) as file:
+        dialect = Detector().detect(file.read(_SAMPLE_CHARACTERS).replace("\0", ""), _SEPARATORS)
+    return (dialect and dialect.delimiter) or ","
+
+
+def read_rows(path: Path, sep: str) -> tuple[Block, Iterator[Block]]:
     """Return the first row of the table, below any title, and then the other rows that are not empty."""
     rows = _filled_rows(path, sep)
     top = list(islice(rows, _HEADER_WITHIN))
@@ -53,18 +64,18 @@ def read_rows(path: Path, sep: str | None) -> tuple[Block, Iterator[Block]]:
     return _block([(line, header)], len(header)), _blocks(chain(body, rows), len(header))
 
 
-def _filled_rows(path: Path, sep: str | None) -> Iterator[Row]:
-    from clevercsv import Detector
+def _filled_rows(path: Path, sep: str) -> Iterator[Row]:
+    with _opened(path) as file:
+        reader = csv.reader(file, delimiter=sep, skipinitialspace=True)
+        yield from ((reader.line_num, fields) for fields in reader if any(map(str.strip, fields)))
 
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[str]]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            if sep is None:
-                dialect = Detector().detect(file.read(_SAMPLE_CHARACTERS).replace("\0", ""), _SEPARATORS)
-                sep = (dialect and dialect.delimiter) or ","
-                file.seek(0)
-            reader = csv.reader(file, delimiter=sep, skipinitialspace=True)
-            yield from ((reader.line_num, fields) for fields in reader if any(map(str.strip, fields)))
+            yield file
     except UnicodeDecodeError as error:
         raise ValueError("The file's encoding is not UTF-8. Save it as 'CSV UTF-8'.") from error
     except csv.Error as error:

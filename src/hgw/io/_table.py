@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from anndata import AnnData
 from numpy.typing import NDArray
 
@@ -15,8 +16,8 @@ from hgw._data import keys
 from hgw._data.arguments import listing
 from hgw.io import _columns as columns
 from hgw.io._matrix import assemble, stack, thin
-from hgw.io._rows import Block, read_rows
-from hgw.io._values import MISSING, NumberReader, as_labels, as_measure, clean, looks_numeric, mostly_numeric
+from hgw.io._rows import Block, find_separator, read_rows
+from hgw.io._values import MISSING, NumberReader, as_annotation, clean, looks_numeric, mostly_numeric
 
 _log = logging.getLogger("hgw")
 _SUMMARIES = frozenset(["total", "totals", "grandtotal", "sum", "mean", "average"])
@@ -48,7 +49,8 @@ class _Roles:
 
 def read_table(path: Path, options: TableOptions) -> AnnData:
     """Read a table with a row for each cell, or for each gene."""
-    header, blocks = read_rows(path, options.sep)
+    sep = options.sep or find_separator(path)
+    options, (header, blocks) = replace(options, sep=sep), read_rows(path, sep)
     names = _names(header)
     if options.genes_as_rows:
         return _read_genes(names, blocks, options)
@@ -77,12 +79,18 @@ def read_table(path: Path, options: TableOptions) -> AnnData:
     return adata
 
 
-def read_sheet(path: Path, options: TableOptions, *, of_cells: bool) -> AnnData:
-    """Read a table without genes: about cells, where it may be bare coordinates, or about samples."""
-    header, blocks = read_rows(path, options.sep)
+def read_sheet(path: Path, options: TableOptions, *, of_cells: bool, bare: Sequence[str] = ()) -> AnnData:
+    """Read a table without genes, about cells or samples.
+
+    One about cells may lack its header, if it holds only coordinates or has the columns `bare`.
+    """
+    sep = options.sep or find_separator(path)
+    options, (header, blocks) = replace(options, sep=sep), read_rows(path, sep)
     names = _names(header)
     if of_cells and len(names) in (2, 3) and all(map(looks_numeric, names)):
         names, blocks = list("xyz"[: len(names)]), chain([header], blocks)
+    elif bare and mostly_numeric(names):
+        names, blocks = [*bare, *[""] * len(names)][: len(names)], chain([header], blocks)
     first = _first(blocks)
     roles = _Roles(None, [], [], list(range(len(names))))
     if of_cells:
@@ -152,11 +160,11 @@ def _counts_rows(texts: NDArray[np.object_]) -> bool:
 
 
 def _collect(names: list[str], blocks: Iterator[Block], roles: _Roles, options: TableOptions) -> AnnData:
-    reader, numeric = NumberReader(options.decimal), roles.coordinates + roles.genes
+    reader, numeric = NumberReader(options.decimal, options.sep), roles.coordinates + roles.genes
     n_axes, numeric_names = len(roles.coordinates), [names[place] for place in numeric]
     points, values, sums = [], [], np.zeros(len(roles.genes))
     ids: list[str] = []
-    texts: dict[int, list[pd.Categorical]] = {place: [] for place in roles.annotations}
+    texts: dict[int, list[pa.Array]] = {place: [] for place in roles.annotations}
     for block in blocks:
         _refuse_summaries(block, [place for place in (roles.ids, *roles.annotations) if place is not None])
         numbers = reader.read(block.text[:, numeric], block.lines, numeric_names)
@@ -166,17 +174,19 @@ def _collect(names: list[str], blocks: Iterator[Block], roles: _Roles, options: 
         if roles.ids is not None:
             ids += map(clean, block.text[:, roles.ids])
         for place, parts in texts.items():
-            parts.append(pd.Categorical(block.text[:, place]))
+            parts.append(pa.array(block.text[:, place], pa.large_string()))
     reader.finish()
     _refuse_sums(sums, numbers[-1, n_axes:], sum(map(len, points)), block)
-    labels = {place: as_labels(pd.api.types.union_categoricals(parts)) for place, parts in texts.items()}
-    if empty := [names[place] for place, column in labels.items() if column.isna().all() and names[place]]:
-        _log.warning("Left out columns without values: %s.", listing(empty))
     annotations = {
-        place: column if _is_label(names[place]) else as_measure(column, names[place], options.decimal)
-        for place, column in labels.items()
-        if not column.isna().all()
+        place: as_annotation(
+            pa.concat_arrays(parts), names[place], options.decimal, is_label=_is_label(names[place])
+        )
+        for place, parts in texts.items()
     }
+    empty = [place for place, column in annotations.items() if pd.isna(column).all()]
+    if named := [names[place] for place in empty if names[place]]:
+        _log.info("Left out columns without values: %s.", listing(named))
+    annotations = {place: column for place, column in annotations.items() if place not in empty}
     obs = pd.DataFrame(
         dict(zip(columns.storable(names[place] for place in annotations), annotations.values(), strict=True)),
         index=pd.RangeIndex(sum(map(len, points))),
@@ -220,7 +230,7 @@ def _read_genes(names: list[str], blocks: Iterator[Block], options: TableOptions
     cells = [place for place in others if mostly_numeric(first.text[:_ROWS_TO_JUDGE, place])]
     if notes := sorted(set(others) - set(cells)):
         _log.warning("Left out columns without numbers: %s.", listing(names[place] for place in notes))
-    reader, ids, values = NumberReader(options.decimal), [names[place] for place in cells], []
+    reader, ids, values = NumberReader(options.decimal, options.sep), [names[place] for place in cells], []
     genes: list[str] = []
     for block in chain([first], blocks):
         _refuse_summaries(block, [heading])
