@@ -35,6 +35,12 @@ def seaad_mtg(
     -------
     The cells with their 140 genes, not logged and without the blank probes. `obs` has `Donor ID`, `Section`,
     `Class`, `Subclass`, `Supertype` and `Braak`, which is ordered. Sections overlap in `obsm["spatial"]`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.seaad_mtg("downloads")  # doctest: +SKIP
+    >>> hgw.tl.niches(adata, library_key="Section", labels="Subclass")  # doctest: +SKIP
     """
     import pooch
 

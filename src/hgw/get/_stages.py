@@ -38,6 +38,14 @@ def niche_abundance(
     - `share`, `n_donors`: the mean share, and the number of donors that have the niche.
     - `contrast`: `per stage`, `per unit`, or `B vs A`; among several groups, the two furthest apart.
     - `note`: which donors were left out, and why there are no p-values; otherwise empty.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5)
+    >>> hgw.tl.niche_abundance(adata, condition_key="stage", donor_key="donor", niche_key="domain")
+    >>> list(hgw.get.niche_abundance(adata, by="donor"))
+    ['donor', 'condition', 'niche', 'n_cells', 'share']
     """
     check_choice("by", by, ("niche", "donor"))
     test = read_abundance(get_table(data, table_key), key)
@@ -77,6 +85,14 @@ def representation_comparison(
     A row for each `split` and `representation`, with `n_features`, `n_classes`, and the scores `vendi`,
     `accuracy`, `balanced_accuracy`, `f1` and `auroc`. Their standard deviations over the folds are in
     `vendi_sd` and so on. By fold, there is a row for each `fold` instead.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(1200, n_sections=6, n_genes=10)
+    >>> hgw.tl.compare_representations(adata, target="stage", donor_key="donor", methods=[], use_rep="X")
+    >>> hgw.get.representation_comparison(adata)[["split", "representation", "n_features"]].values.tolist()
+    [['donor', 'X', 10]]
     """
     check_choice("by", by, ("representation", "fold"))
     folds = read_comparison(get_table(data, table_key), key)
