@@ -87,5 +87,5 @@ with event.install_recorder("numba:compile") as compilations:
     hgw.tl.niches(adata, library_key="section", n_clusters=2)
 assert not {"scanpy", "squidpy", "spatialdata", "phate", "matplotlib"} & set(sys.modules)
 """
-    exec(analysis.replace("assert not", ""), {})
+    exec(analysis.replace("assert not ", ""), {})
     subprocess.run([sys.executable, "-c", analysis + "assert not compilations.buffer"], check=True)

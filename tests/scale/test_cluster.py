@@ -24,8 +24,8 @@ def expected(interleaved):
 
 @pytest.fixture(scope="module")
 def client(expected):
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, silence_logs=60, **options) as cluster, Client(cluster) as client:
         yield client
 
 

@@ -40,6 +40,9 @@ def reads(monkeypatch):
         sizes.append(len(rows) * len(columns))
         return load(matrix, rows, columns)
 
+    monkeypatch.setattr(
+        "hgw._data.features._RUN", 16
+    )  # a sample of fixed size, which would be most of this X
     monkeypatch.setattr(storage, "_load_ascending", counted)
     return sizes
 

@@ -203,11 +203,8 @@ def _matched_genes(
         return None
     genes = expression.take(expression.locate(list(wanted[found]), "query"))
     survey = genes.survey(n_jobs)
-    if "use_rep" in params or not params["normalize"]:
-        is_unlogged = bool(record["normalized"])
-    else:
-        is_unlogged = survey.are_unlogged
-    if not is_unlogged:
+    follows_reference = "use_rep" in params or not params["normalize"]
+    if not (record["normalized"] if follows_reference else survey.are_unlogged):
         return genes
     if "abundances" not in record:
         raise ValueError("The reference's values are scaled, and the query's are counts. Prepare both alike.")

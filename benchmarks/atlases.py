@@ -1,0 +1,237 @@
+"""Time and peak memory of `tl.niches` on simulated atlases, each measured in a process of its own.
+
+    python benchmarks/atlases.py atlas wide downstream cluster curve --folder SCRATCH
+
+The atlases are written to the folder once (8 GB in all). `curve` needs the environment described in `peers.py`.
+Run it on an idle Linux machine.
+"""
+
+import argparse
+import multiprocessing
+import time
+import warnings
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import anndata as ad
+import pandas as pd
+import psutil
+
+import hgw
+from peers import PEERS, quietly
+
+GB = 1e9
+CELLS_A_SECTION = 29_000  # as in SEA-AD
+NICHES = {"library_key": "section", "labels": "Subclass"}
+STEPS = ["lift_hypergraph", "niche_features", "niche_embedding", "niche_clusters"]
+
+
+def atlas_file(folder, n_cells, n_sections=None, n_genes=140, suffix="h5ad"):
+    n_sections = n_sections or max(1, round(n_cells / CELLS_A_SECTION))
+    path = folder / f"{n_cells}x{n_genes}_in_{n_sections}.{suffix}"
+    if not path.exists():
+        isolated(write_atlas, path, n_cells, n_sections, n_genes)
+    return path
+
+
+def write_atlas(path, n_cells, n_sections, n_genes):
+    adata = hgw.datasets.simulate_tissue(
+        n_cells,
+        n_genes=n_genes,
+        n_sections=n_sections,
+        n_donors=min(27, n_sections),
+        n_types=(3, 24, 137),
+        sparse=n_genes > 1000,
+    )
+    unfinished = path.with_stem("unfinished")
+    if path.suffix == ".zarr":
+        adata.write_zarr(unfinished, chunks=(50_000, n_genes))
+    else:
+        adata.write_h5ad(unfinished)
+    unfinished.rename(path)
+
+
+def peak_gb():
+    """Unlike `getrusage`, this does not start from the peak of the parent process."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / GB
+
+
+def isolated(function, *arguments, cap=float("inf")):
+    """Return the result from a new process, or `None` if that passes `cap` gigabytes."""
+    context = multiprocessing.get_context("spawn")
+    results = context.SimpleQueue()
+    child = context.Process(target=_answer, args=(results, function, arguments))
+    child.start()
+    while child.is_alive():
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(child.pid).memory_info().rss > cap * GB:
+                child.kill()
+                return None
+        child.join(0.1)
+    if child.exitcode:
+        raise RuntimeError(f"{function.__name__}{arguments} failed.")
+    return results.get()
+
+
+def _answer(results, function, arguments):
+    warnings.simplefilter("ignore")
+    results.put(function(*arguments))
+
+
+@contextmanager
+def stopwatch(times, name):
+    start = time.perf_counter()
+    yield
+    times[name] = time.perf_counter() - start
+
+
+def timed_niches(adata, n_clusters=6):
+    """Run `tl.niches`, and return its time and that of each step."""
+    hgw.tl.niches(hgw.datasets.simulate_tissue(2000), **NICHES, n_clusters=2)  # imports, loads the kernels
+    module, times = hgw.tl._niches, {}
+
+    def with_clock(name, step):
+        def run(*arguments, **options):
+            cpu = time.process_time()
+            with stopwatch(times, name):
+                step(*arguments, **options)
+            if name == "lift_hypergraph":
+                times["cores in the lift"] = (time.process_time() - cpu) / times[name]
+
+        return run
+
+    clocks = {name: with_clock(name, getattr(module, name)) for name in STEPS}
+    with patch.multiple(module, **clocks), stopwatch(times, "seconds"):
+        hgw.tl.niches(adata, **NICHES, n_clusters=n_clusters)
+    return times
+
+
+def in_memory(path, n_clusters=6):
+    adata = ad.read_h5ad(path)
+    return {"input GB": path.stat().st_size / GB, **timed_niches(adata, n_clusters), "peak GB": peak_gb()}
+
+
+def on_cluster(path):
+    from distributed import Client, LocalCluster
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, memory_limit="4GB", **options) as cluster, Client(cluster) as client:
+        workers = set(client.nthreads())
+        times = timed_niches(ad.experimental.read_lazy(path))
+        assert set(client.nthreads()) == workers, "a worker was restarted"
+        peaks = list(client.run(peak_gb).values())
+    return {**times, "driver GB": peak_gb(), "worker GB": max(peaks), "peak GB": peak_gb() + sum(peaks)}
+
+
+def peer(name, path):
+    adata, times = ad.read_h5ad(path), {}
+    with quietly():
+        PEERS[name](hgw.datasets.simulate_tissue(2000))
+        with stopwatch(times, "seconds"):
+            PEERS[name](adata)
+    return {**times, "peak GB": peak_gb()}
+
+
+def show(rows):
+    print(pd.DataFrame(rows).round(2).to_string(), end="\n\n", flush=True)
+
+
+def atlas(arguments):
+    for n_sections in (69, 1):
+        paths = {n: atlas_file(arguments.folder, n, n_sections) for n in (200_000, 2_000_000)}
+        rows = {
+            n: min((isolated(in_memory, path) for _ in range(2)), key=lambda row: row["seconds"])
+            for n, path in paths.items()
+        }
+        print(f"{n_sections} sections: {rows[2_000_000]['seconds'] / rows[200_000]['seconds']:.1f}x the time")
+        show(rows)
+    show({"number by stability": isolated(in_memory, atlas_file(arguments.folder, 2_000_000, 69), None)})
+
+
+def wide(arguments):
+    show({"500,000 x 5,000": isolated(in_memory, atlas_file(arguments.folder, 500_000, n_genes=5000))})
+
+
+def cluster(arguments):
+    show({"10 million": isolated(on_cluster, atlas_file(arguments.folder, 10_000_000, suffix="zarr"))})
+
+
+def after_niches(path, folder):
+    import matplotlib.pyplot as plt
+
+    adata, times, stages = ad.read_h5ad(path), {}, {"condition_key": "stage", "donor_key": "donor"}
+    hgw.tl.niches(adata, **NICHES, n_clusters=6)
+    calls = {
+        "tl.niche_phate": {},
+        "tl.niche_abundance": stages,
+        "tl.stage_scores": stages,
+        "tl.niche_patches": {},
+        "pl.niche_map": {},
+        "pl.niche_phate": {},
+        "pl.niche_phate_pairs": stages,
+        "pl.niche_abundance": {},
+        "pl.niche_composition": {},
+        "pl.niche_enrichment": {},
+        "pl.niche_markers": {},
+        "pl.niche_scales": {},
+        "pl.niche_borders": {},
+        "pl.niche_patches": {},
+        "pl.niche_tree": {},
+        "pl.hyperedges": {},
+        "pl.wavelets": {"feature": "mean:gene1"},
+    }
+    for call, options in calls.items():
+        space, name = call.split(".")
+        with stopwatch(times, call):
+            getattr(getattr(hgw, space), name)(adata, **options)
+            if space == "pl":
+                plt.savefig(folder / f"{name}.png")
+                plt.close("all")
+    return {**times, "peak GB": peak_gb()}
+
+
+def downstream(arguments):
+    show({"seconds": isolated(after_niches, atlas_file(arguments.folder, 2_000_000, 69), arguments.folder)})
+
+
+def curve(arguments):
+    import matplotlib.pyplot as plt
+
+    paths = {n: atlas_file(arguments.folder, n) for n in (20_000, 200_000, 2_000_000)}
+    rows = {("hgw", n): isolated(in_memory, path) for n, path in paths.items()}
+    for n in (200_000, 2_000_000, 10_000_000):
+        rows["hgw from zarr, on Dask", n] = isolated(
+            on_cluster, atlas_file(arguments.folder, n, suffix="zarr")
+        )
+    for name in PEERS:
+        for n, path in paths.items():
+            if (row := isolated(peer, name, path, cap=arguments.cap)) is None:
+                print(f"{name} passes {arguments.cap} GB at {n:,} cells.")
+                break
+            rows[name, n] = row
+    table = pd.DataFrame(rows).T.rename_axis(["method", "cells"]).reset_index("cells")
+    show(table.set_index("cells", append=True))
+
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
+    for ax, column, label in zip(axes, ["seconds", "peak GB"], ["Seconds", "Peak memory (GB)"], strict=True):
+        for method, points in table.groupby("method", sort=False):
+            ax.loglog(points["cells"], points[column], "o-" if "hgw" in method else "s--", label=method)
+        ax.set(xlabel="Cells", ylabel=label)
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[1].axhline(arguments.cap, color="grey", linewidth=0.8, linestyle=":", label="The peers' cap")
+    figure.legend(*axes[1].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(arguments.folder / "scale.png", dpi=130)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (atlas, wide, downstream, cluster, curve)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--folder", type=Path, required=True, help="for the atlases and the figures")
+    parser.add_argument("--cap", type=float, default=8, help="the gigabytes at which a peer is stopped")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(exist_ok=True)
+    for part in arguments.parts:
+        parts[part](arguments)
