@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 
 from hgw._execution.pool import ordered_map, spans
 from hgw._niches import methods
-from hgw._niches.consensus import SPARE_COMPONENTS, Sampler, find_consensus
+from hgw._niches.consensus import RUNS_TO_DECIDE, RUNS_TO_JUDGE, SPARE_COMPONENTS, Sampler, find_consensus
 from hgw._niches.mixture import Floats, Mixture, one_hot
 from hgw._niches.tree import Tree, grow_tree
 
@@ -38,7 +38,7 @@ def measure_stability(
     sampler = Sampler(embedding)
     return np.array(
         ordered_map(
-            lambda n: find_consensus(sampler, n, seed, n_jobs).stability,
+            lambda n: find_consensus(sampler, n, RUNS_TO_JUDGE, seed, n_jobs).stability,
             candidates,
             n_jobs=n_jobs,
             progress="Numbers of niches",
@@ -71,7 +71,7 @@ def find_niches(
     elif method == "leiden" or n_clusters is None:
         labels = methods.predict_all(methods.leiden(points, n_clusters, seed, resolution), points, n_jobs)
     elif method == "consensus":
-        mixture = find_consensus(Sampler(points), n_clusters, seed, n_jobs).mixture
+        mixture = find_consensus(Sampler(points), n_clusters, RUNS_TO_DECIDE, seed, n_jobs).mixture
         labels = methods.predict_all(lambda block: mixture.scores(block).argmax(axis=0), points, n_jobs)
     else:
         labels = methods.predict_all(

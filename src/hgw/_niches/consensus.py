@@ -1,11 +1,12 @@
 """Niches on which many mixtures agree.
 
 One mixture's result hangs on its start and on how many components of the embedding it sees, and the likeliest
-of several is often the one that spends a cluster on a few extreme cells. The consensus of the better half of
+of several is often the one that spends a cluster on a few extreme cells. The consensus of the tightest of
 many is steadier than any.
 """
 
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,11 @@ from hgw._execution.pool import ordered_map
 from hgw._niches.mixture import Floats, Mixture, fit_mixtures, lloyd, one_hot
 
 SPARE_COMPONENTS = 4
+RUNS_TO_JUDGE, RUNS_TO_DECIDE = 40, 120
+"""Stability shows in fits that are merely good; labels that do not hang on the seed take the best of many."""
 
-_EXTRA_WIDTHS = (-1, 0, 1, 2) * 2  # the means of k niches span k - 1 dimensions, not always the very first
-_RUNS_A_BATCH = 5
+_EXTRA_WIDTHS = (-1, 0, 1, 2)  # the means of k niches span k - 1 dimensions, not always the very first
+_RUNS_A_BATCH, _VOTERS = 5, 20
 _CELLS_A_RUN, _CELLS_A_CLUSTER = 2500, 100
 _STARTS = 4
 
@@ -50,7 +53,9 @@ class Sampler:
         return self._embedding[self._order[chosen], :width], (1 / self._chances[chosen]).astype(np.float32)
 
 
-def find_consensus(sampler: Sampler, n_clusters: int, seed: int, n_jobs: int | None) -> Consensus:
+def find_consensus(
+    sampler: Sampler, n_clusters: int, n_runs: int, seed: int, n_jobs: int | None
+) -> Consensus:
     """Cluster an embedding whose components come in order of strength."""
     size = max(_CELLS_A_RUN, _CELLS_A_CLUSTER * n_clusters)
     random = np.random.default_rng([seed, n_clusters])
@@ -63,9 +68,9 @@ def find_consensus(sampler: Sampler, n_clusters: int, seed: int, n_jobs: int | N
         spread = np.linalg.slogdet(Mixture.fit(common, weights, posteriors).covariance)[1]
         return posteriors.argmax(axis=1), spread
 
-    tasks = list(zip(_EXTRA_WIDTHS, random.spawn(len(_EXTRA_WIDTHS)), strict=True))
+    tasks = list(zip(cycle(_EXTRA_WIDTHS), random.spawn(n_runs // _RUNS_A_BATCH), strict=False))
     labels, spread = map(np.concatenate, zip(*ordered_map(batch, tasks, n_jobs=n_jobs), strict=True))
-    voters = one_hot(labels[np.argsort(spread, kind="stable")[: len(labels) // 2]], n_clusters)
+    voters = one_hot(labels[np.argsort(spread, kind="stable")[:_VOTERS]], n_clusters)
     # Through the pool, whose BLAS has one thread, so that the sums are the same wherever this is called from.
     return ordered_map(lambda runs: _agree(runs, common, weights), [voters], n_jobs=1)[0]
 

@@ -152,9 +152,8 @@ def _choose_scales(
     white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
     left, energies = [], []
     for finer, coarser in pairwise(_levels(section, section.mean(white), np.array(_SCALES))):
-        left.append(
-            float(column_means(coarser, None, True).mean())
-        )  # 1 over the number of cells that this scale averages
+        # What is left of the noise is 1 over the number of cells that this scale averages.
+        left.append(float(column_means(coarser, None, True).mean()))
         energies.append(max(float(column_means(finer, coarser, True).mean()), 1e-12))
         signal = strengths[:2].mean() * energies[0] - left[0]
         if left[-1] < 1 / _FOCAL_CELLS:

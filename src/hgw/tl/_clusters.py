@@ -46,7 +46,7 @@ def niche_clusters(
         The number of niches, up to 200. By default the largest number whose niches all come back from fit to
         fit about as well as those of any; :func:`hgw.pl.niche_stability` shows the curve.
     method
-        `"consensus"` of 40 Gaussian mixtures; `"spectral"`, as in the paper; one `"gmm"`; `"kmeans"`; or
+        `"consensus"` of 120 Gaussian mixtures; `"spectral"`, as in the paper; one `"gmm"`; `"kmeans"`; or
         `"leiden"`.
     max_clusters
         The largest number to try where `n_clusters` is not given.
