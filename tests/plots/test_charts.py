@@ -34,6 +34,12 @@ def test_composition_matches_a_crosstab_in_the_colours_of_the_map(tissue):
     assert [swatch.get_color() for swatch in ax.lines] == tissue.uns["niche_colors"]
 
 
+def test_a_legend_takes_more_columns_before_it_dwarfs_a_short_chart(tissue):
+    ax = hgw.pl.niche_composition(tissue, labels="Supertype")
+    assert len(ax.get_legend().get_texts()) == 30
+    assert ax.get_legend().get_window_extent().height < 2 * ax.figure.dpi
+
+
 def test_composition_pools_the_rarest_types(tissue):
     ax = hgw.pl.niche_composition(tissue, max_types=3)
     shares = pd.crosstab(tissue.obs["niche"], tissue.obs["Subclass"], normalize="index")

@@ -51,6 +51,11 @@ def test_sections_and_groups_are_chosen(tissue):
     assert legend(ax) == ["2"]
 
 
+def test_sections_come_in_the_order_given(tissue):
+    order = tissue.obs.sort_values("stage", ascending=False)["section"].unique()
+    assert [ax.get_title() for ax in hgw.pl.niche_map(tissue, sections=order)] == ["section 2", "section 1"]
+
+
 def test_sections_are_found_in_a_subset_and_without_a_lift(tissue):
     assert len(hgw.pl.niche_map(tissue[::2])) == 2
     del tissue.uns["hypergraph"]
@@ -163,7 +168,7 @@ def test_hyperedges_draw_the_stored_edges_and_members(tissue):
         assert len(lines.get_segments()) == len(edges) > 0
     members = tissue.obsp["hypergraph_incidence"][:, [rows[1]]].nonzero()[0]
     np.testing.assert_array_equal(ax.collections[-1].get_offsets(), points[members])
-    assert legend(ax)[-1] == f"{tissue.obs_names[rows[1]]} ({len(members)} cells)"
+    assert legend(ax)[-1] == f"around {tissue.obs_names[rows[1]]} ({len(members)} cells)"
 
 
 def test_a_large_section_shows_a_window_and_says_so(tissue):

@@ -25,7 +25,7 @@ Extend: TypeAlias = Literal["neither", "both", "min", "max"]
 FONT = 8
 _MARGIN = 0.08
 _LEGEND_ROW = 0.165
-_MOST_LEGEND_ENTRIES = 160
+_FEWEST_LEGEND_ROWS, _MOST_LEGEND_ENTRIES = 10, 160
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,8 @@ def add_legend(
     if (more := len(names) - _MOST_LEGEND_ENTRIES) > 0:
         handles = [*handles[:_MOST_LEGEND_ENTRIES], dot("none")]
         names = [*names[:_MOST_LEGEND_ENTRIES], f"and {more:,} more"]
-    n_rows = max(16, int(panels.height / _LEGEND_ROW) - 1, math.ceil(len(names) / 5))
+    n_rows = max(_FEWEST_LEGEND_ROWS, int(panels.height / _LEGEND_ROW) - 1, math.ceil(len(names) / 5))
+    widest = max((one.get_markersize() for one in handles if isinstance(one, Line2D)), default=0) / FONT
     ax = panels.corner
     legend = ax.legend(
         handles,
@@ -148,8 +149,8 @@ def add_legend(
         title_fontsize=FONT + 1,
         borderaxespad=0,
         borderpad=0,
-        labelspacing=0.4,
-        handlelength=1.2,
+        labelspacing=max(0.4, widest - 0.9),
+        handlelength=max(1.2, widest),
         handletextpad=0.4,
         columnspacing=1,
     )

@@ -20,7 +20,7 @@ from hgw._data.containers import Data, get_table
 from hgw._data.drawing import Places, read_lifted, read_places
 from hgw.pl._colors import default_palette
 from hgw.pl._figure import add_legend, dot
-from hgw.pl._scatter import Points, draw_discs
+from hgw.pl._scatter import Points, draw_discs, units_an_inch
 from hgw.pl._text import literal
 from hgw.pl._tissue import open_tissue, project
 
@@ -33,7 +33,7 @@ def hyperedges(
     *,
     cells: str | int | Sequence[str | int] | None = None,
     section: str | None = None,
-    max_cells: int = 6000,
+    max_cells: int = 1500,
     plane: Literal["xy", "xz", "yz"] = "xy",
     unit: str = "units",
     key: str = keys.HYPERGRAPH,
@@ -106,12 +106,14 @@ def hyperedges(
         Line2D([], [], color=_PRUNED, linestyle=(0, (2, 1))),
     ]
     names = ["edge", "pruned edge"]
+    # A star of a fixed size would hide a small hyperedge whole.
+    star = float(np.clip(2 * 72 * spacing / units_an_inch(ax), 4, 10))
     for centre, own, color in zip(centres, members, default_palette(len(centres)), strict=True):
         draw_discs(ax, points[own], [to_rgba(color, 0.25)], 1.7 * spacing)
         draw_discs(ax, points[own], color, 0.5 * spacing, zorder=4)
-        ax.plot(*points[centre], "*", color=color, markersize=8, mec="black", mew=0.5, zorder=5)
+        ax.plot(*points[centre], "*", color=color, markersize=star, mec="black", mew=0.5, zorder=5)
         handles.append(dot(color, "*", 9))
-        names.append(f"{adata.obs_names[centre]} ({len(own):,} cells)")
+        names.append(f"around {adata.obs_names[centre]} ({len(own):,} cells)")
     add_legend(panels, handles, names)
     return panels.finish_one()
 

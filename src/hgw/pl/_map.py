@@ -1,6 +1,5 @@
 """Niches, or anything else, on the tissue."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,7 +15,7 @@ from hgw._data.hypergraph import lift_behind
 from hgw._data.records import find_record
 from hgw._data.space import LibraryKey
 from hgw.pl._figure import Target
-from hgw.pl._scatter import MOST_DISCS, draw_cells, read_paint
+from hgw.pl._scatter import MOST_DISCS, check_size, draw_cells, read_paint
 from hgw.pl._text import literal
 from hgw.pl._tissue import open_tissue, project
 
@@ -117,9 +116,3 @@ def niche_map(
         draw_cells(panel, part, rows, paint, size * _COVERING * spacing, as_image=len(shown) > MOST_DISCS)
     paint.add_key(panels, shown)
     return panels.finish()
-
-
-def check_size(size: float) -> None:
-    """Raise a `ValueError` unless `size` can scale the cells' discs."""
-    if not (isinstance(size, numbers.Real) and 0 < size <= 100):
-        raise ValueError(f"`size` must be a number above 0 and up to 100, not {size!r}.")

@@ -10,8 +10,7 @@ from hgw._data import keys
 from hgw._data.containers import Data, get_table
 from hgw._data.drawing import layout_to_compute, read_layout
 from hgw.pl._figure import open_panels, style
-from hgw.pl._map import check_size
-from hgw.pl._scatter import MOST_DISCS, Categories, Paint, draw_cells, frame, read_paint
+from hgw.pl._scatter import MOST_DISCS, Categories, Paint, check_size, draw_cells, frame, read_paint
 from hgw.pl._text import literal
 from hgw.tl._phate import niche_phate as compute_layout
 

@@ -1,5 +1,6 @@
 """Cells as discs, or as an image where there are too many to draw one by one."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,6 +149,17 @@ def frame(ax: Axes, points: Points, span: Points) -> None:
     ax.set_axis_off()
 
 
+def units_an_inch(ax: Axes) -> float:
+    """Return the length in the data that an inch of a framed Axes shows."""
+    return float((np.abs(ax.viewLim.size) / ax.bbox.size).max() * ax.figure.dpi)
+
+
+def check_size(size: float) -> None:
+    """Raise a `ValueError` unless `size` can scale the cells' discs."""
+    if not (isinstance(size, numbers.Real) and 0 < size <= 100):
+        raise ValueError(f"`size` must be a number above 0 and up to 100, not {size!r}.")
+
+
 def draw_cells(
     ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, *, as_image: bool
 ) -> None:
@@ -161,11 +173,12 @@ def draw_cells(
         order = order[np.argsort(points[order, 2], kind="stable")]
     if (missing := paint.missing(rows)).any():
         order = order[np.argsort(~missing[order], kind="stable")]
-    spans = np.abs(ax.viewLim.size)
-    an_inch = float((spans / ax.bbox.size).max() * ax.figure.dpi)
+    an_inch = units_an_inch(ax)
     diameter = max(diameter, _THINNEST_INCHES * an_inch)
     if as_image:
-        pixel = max(an_inch / _PIXELS_AN_INCH, spans.max() / _MOST_PIXELS_A_SIDE, diameter / 6)
+        pixel = max(
+            an_inch / _PIXELS_AN_INCH, np.abs(ax.viewLim.size).max() / _MOST_PIXELS_A_SIDE, diameter / 6
+        )
         _draw_image(ax, points, rows, order, paint, diameter, pixel)
     else:
         draw_discs(ax, points[order, :2], paint.rgba(rows[order]), diameter)
