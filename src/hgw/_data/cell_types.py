@@ -36,12 +36,8 @@ def read_ordered_niches(adata: AnnData, niche_key: str) -> pd.Categorical:
 
 def feature_params(adata: AnnData, niche_key: str) -> Mapping[str, Any]:
     """Return the arguments of the features behind the niches, or else of the default features, if any."""
-    return (find_record(adata, features_behind(adata, niche_key)) or {}).get("params", {})
-
-
-def features_behind(adata: AnnData, niche_key: str) -> str:
-    """Return the name of the features that the niches were found in, or else the default one."""
-    return find_source(adata, niche_key, "normalized") or keys.FEATURES
+    features = find_source(adata, niche_key, "normalized") or keys.FEATURES
+    return (find_record(adata, features) or {}).get("params", {})
 
 
 def find_cell_types(adata: AnnData, labels: str | None, niche_key: str) -> Labels | None:

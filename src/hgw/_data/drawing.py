@@ -87,18 +87,12 @@ def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical
         if pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_bool_dtype(dtype):
             return pd.Series(adata.obs[color]).to_numpy(np.float64, na_value=np.nan)
         return in_palette_order(adata, color, read_labels(adata, color, "color", allow_missing=True))
-    genes = open_expression(adata, layer=layer)
+    genes: Any = open_expression(adata, layer=layer)
     names = [] if genes is None else list(genes.names)
     if color == keys.NICHE and color not in names:
         read_niches(adata, color)  # says what to run
     check_key("color", color, [*adata.obs.columns, *names], "`obs` or the genes")
-    return read_gene(adata, color, layer)
-
-
-def read_gene(adata: AnnData, name: str, layer: str | None) -> NDArray[np.floating]:
-    """Return one gene's values."""
-    genes: Any = open_expression(adata, layer=layer)
-    gene = genes.take(genes.locate(name, "color"))
+    gene = genes.take(genes.locate(color, "color"))
     return np.concatenate([gene.read_dense(rows)[:, 0] for rows in gene.blocks()], dtype=np.float64)
 
 

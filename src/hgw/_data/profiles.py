@@ -1,8 +1,8 @@
-"""The genes that describe a column of niches, and the names that it is given."""
+"""The genes that describe a column of niches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,7 @@ from anndata.utils import make_index_unique
 from hgw._data.arguments import as_list, check_key
 from hgw._data.cell_types import feature_params
 from hgw._data.expression import Expression, median_total, open_expression
-from hgw._data.lineage import lineage
-from hgw._data.palettes import drop_palette, palette_order, read_palette, write_palette
-from hgw._data.records import find_record, write_record
+from hgw._data.records import find_record
 
 
 def find_genes(
@@ -67,25 +65,3 @@ def check_replaceable(adata: AnnData, key: str, field: str) -> None:
     """Raise a `ValueError` if `uns[key]` is a result of another kind than those that have this `field`."""
     if (record := find_record(adata, key)) is not None and field not in record:
         raise ValueError(f"`key_added={key!r}` would overwrite another kind of result. Choose another name.")
-
-
-def names_key(niche_key: str) -> str:
-    """Return the default name of the `obs` column with the names of `niche_key`."""
-    return f"{niche_key}_name"
-
-
-def write_names(
-    adata: AnnData, key: str, niches: pd.Categorical, names: list[str], params: Mapping[str, Any]
-) -> None:
-    """Store the niches `params["niche_key"]` under new names, with their colours."""
-    source = params["niche_key"]
-    order, stored = palette_order(adata, source), read_palette(adata, source)
-    adata.obs[key] = pd.Categorical.from_codes(
-        niches.codes, pd.Index(names, dtype=object), ordered=niches.ordered
-    )
-    drop_palette(adata, key)
-    if len(stored) >= len(order):
-        write_palette(adata, key, [stored[order.index(name)] for name in niches.categories])
-    if key != source:
-        table = pd.DataFrame({"niche": niches.categories, "name": names})
-        write_record(adata, key, params=params, names=table, lineage=lineage(adata, source, names))
