@@ -40,7 +40,11 @@ def null(data, kind, seeds, n_cells):
         sets = (systems.independent(kind, seed, n_cells or 300) for seed in seeds)
     else:
         sets = panel_nulls(data, kind, seeds, n_cells or 1000)
-    print(f"{kind}: {sum(bool(found(adata)) for adata in sets)} of {len(seeds)} data sets have an edge")
+    joined = 0
+    for count, adata in enumerate(sets, 1):
+        joined += bool(found(adata))
+        print(f"\r{kind}: {joined} of {count} data sets have an edge", end="", flush=True)
+    print()
 
 
 def recovery(data, seeds):

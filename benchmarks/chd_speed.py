@@ -37,7 +37,7 @@ def reference(data, rows, levels):
         theirs = seconds(
             GraphDiscovery.from_dataframe(table, kernels=modes[: len(kernel.modes)], verbose=False).fit
         )
-        print(f"{kernel}: the authors' package {theirs:.1f} s")
+        print(f"{kernel}: the authors' package {theirs:.1f} s", flush=True)
         settings = [("defaults", {}, 3), ("published choosers", PUBLISHED, 3)]
         if kernel != polynomial:
             settings.append(("published choosers, no subsample", PUBLISHED | {"gaussian_cells": rows}, 1))
@@ -57,10 +57,8 @@ def xenium(data, forest_genes):
     print(f"{adata.shape}: {ours:.1f} s, peak {peak:.2f} GiB, {len(hgw.get.chd_edges(adata))} edges")
     print(hgw.get.chd_targets(adata)["kernel"].value_counts(dropna=False).to_dict(), flush=True)
 
-    values, forest = (
-        adata.X.toarray(),
-        RandomForestRegressor(100, max_features="sqrt", n_jobs=-1, random_state=0),
-    )
+    values = adata.X.toarray()
+    forest = RandomForestRegressor(100, max_features="sqrt", n_jobs=-1, random_state=0)
     genes = np.random.default_rng(0).choice(adata.n_vars, forest_genes, replace=False)
     times = [seconds(forest.fit, np.delete(values, gene, axis=1), values[:, gene]) for gene in genes]
     theirs = np.mean(times) * adata.n_vars

@@ -59,7 +59,7 @@ def test_every_kind_of_matrix_gives_one_result(coexpressed, kind, tmp_path):
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_workers_read_each_chunk_once_a_pass_and_the_driver_none(tmp_path):
     adata, log = systems.coexpressed(n=9000), tmp_path / "reads"
-    options = {"kernel": POLYNOMIAL, "targets": "0", "groupby": "batch", "sample_cells": 1000}
+    options = {"kernel": POLYNOMIAL, "targets": "0", "covariates": "batch", "sample_cells": 1000}
     expected = hgw.tl.chd(adata, copy=True, **options)
 
     def read(block):
@@ -72,10 +72,10 @@ def test_workers_read_each_chunk_once_a_pass_and_the_driver_none(tmp_path):
     local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, n_workers=1, scheduler_kwargs={"dashboard": False}, **local):
         hgw.tl.chd(adata, **options)
-        # Nine chunks: the survey, and at most six passes for each of two groups.
-        assert log.stat().st_size <= 9 * (1 + 2 * 6)
+        # Nine chunks: for the survey, the sample, the correlations and the quadratic moments.
+        assert log.stat().st_size == 9 * 4
         predicted = hgw.tl.chd_predict(adata)
-    assert len(hgw.get.chd_edges(adata)) == 2
+    assert ancestors(adata) == {"0": {"1"}}
     pd.testing.assert_frame_equal(hgw.get.chd_edges(adata), hgw.get.chd_edges(expected))
     pd.testing.assert_frame_equal(predicted, hgw.tl.chd_predict(expected))
 
@@ -113,6 +113,13 @@ def test_memory_does_not_follow_the_cells():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 16 * 450_000  # a total for each cell at most, against 48 bytes of values
+
+
+def test_passes_over_many_cells_of_few_genes_show_progress(monkeypatch):
+    shown = []
+    monkeypatch.setattr("hgw._execution.pool.tqdm", lambda results, desc, **_: shown.append(desc) or results)
+    hgw.tl.chd(algebraic(3, n=20_000), genes=["x1", "w1", "w2"], kernel=POLYNOMIAL, n_jobs=2)
+    assert {"Correlations", "Quadratic moments", "Pruning"} <= set(shown)
 
 
 def test_the_slots_agree_and_a_refit_replaces_them():

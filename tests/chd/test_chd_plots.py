@@ -81,10 +81,24 @@ def test_labels_of_250_genes_stay_apart():
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
 
 
+def test_a_large_graph_shows_the_strongest_ancestors_unless_genes_are_chosen():
+    values = np.random.default_rng(0).standard_normal((400, 45))
+    values[:, 0] += values[:, 1:6] @ [5, 4, 3, 1, 1]
+    values[:, 6:25] += values[:, 26:45]
+    adata = systems.as_adata(values)
+    hgw.tl.chd(adata, kernel=Linear(), targets=[str(gene) for gene in [0, *range(6, 25)]])
+    for genes, sources, title in [(None, "123", "22 of 24 edges"), ("0", "12345", "")]:
+        ax = hgw.pl.chd_graph(adata, genes=genes)
+        places, (spokes,) = {text.get_text(): text.get_position() for text in ax.texts}, ax.collections
+        assert {tuple(start) for start, _ in spokes.get_segments()} == {places[gene] for gene in sources}
+        assert ax.get_title()[:14] == title
+
+
 def test_pruning_shows_the_path(product):
     ax, path = hgw.pl.chd_pruning(product, "y"), hgw.get.chd_path(product, "y")
     ax.figure.canvas.draw()
     band, *bars = ax.patches
+    assert band.get_edgecolor()[3] == 1  # or a thin band cannot be seen
     np.testing.assert_array_equal(ax.lines[0].get_ydata(), path["noise"])
     np.testing.assert_array_equal(
         [band.get_data().baseline, band.get_data().values], path[["z_low", "z_high"]].T

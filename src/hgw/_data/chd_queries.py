@@ -47,7 +47,7 @@ class Query:
             depth = replace(baseline.depth, precisions=baseline.depth.precisions * self.placement.sum(axis=0))
             adjustment = replace(predictor.adjustment, baseline=replace(baseline, depth=depth))
             predictor = replace(predictor, adjustment=adjustment)
-        panel = Panel(self.expression, self.columns, are_counts=baseline.depth is not None)
+        panel = Panel(self.expression, np.arange(len(self.expression.names)), baseline.depth is not None)
         task = partial(_predict_block, predictor, self.placement, self.columns, targets)
         return replace(panel.source(covariates), rows=rows).map(task, n_jobs=n_jobs, progress="Predicting")
 

@@ -56,7 +56,9 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
         partial(_fit, cells, plan, question),
         partial(pair_scores, cells, allowed, question.targets, plan.n_jobs),
     ]
-    if cells.sample.size < _VALUES_FOR_THREADS and not any(level.flexible for level in plan.levels):
+    if cells.n_cells * len(allowed) < _VALUES_FOR_THREADS and not any(
+        level.flexible for level in plan.levels
+    ):
         # On arrays this small, a map for each stage costs more than it saves: each job gets a thread.
         (findings, models), scores = ordered_map(operator.call, jobs, n_jobs=plan.n_jobs)
     else:

@@ -54,8 +54,11 @@ class _Target:
 def search(cells: Cells, plan: Plan, candidates: Candidates, *, with_paths: bool = True) -> list[Finding]:
     """Return a finding for each target. Without paths, activations may be missing."""
     if any(level.flexible for level in plan.levels):
-        size = min(plan.dense_size, len(cells.sample))
-        n_bytes = 8 * size**2 * _MATRICES_A_TARGET * count_workers(plan.n_jobs)
+        n_cells, n_genes = cells.sample.shape
+        n_values = _MATRICES_A_TARGET * min(plan.dense_size, n_cells) ** 2
+        if plan.kernel_chooser != "calibrated":  # every candidate has a factor of its own
+            n_values += min(plan.max_candidates, n_genes) * min(plan.eigen_size, n_cells) ** 2
+        n_bytes = 8 * n_values * count_workers(plan.n_jobs)
         require_memory(n_bytes, what="The Gaussian level", way_out="Lower `gaussian_cells` or `n_jobs`.")
     context = _Context(cells, plan, Screen(cells, plan.dense_size), Moments.linear(cells), with_paths)
     posed = [(target, units) for target, units in candidates.items() if units]

@@ -11,17 +11,19 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Polygon
+from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
 from hgw._data.arguments import as_list, check_key
 from hgw._data.chd import KEY, edge_strengths, read_result
 from hgw._data.containers import Data, get_table
-from hgw.pl._chd_layout import place_genes
+from hgw.pl._chd_layout import place_genes, place_joint
 from hgw.pl._text import literal
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MOST_GENES = 1000
 _FEW_GENES = 40
+_FEW_ANCESTORS = 3
 
 
 def chd_graph(
@@ -36,9 +38,11 @@ def chd_graph(
     """Draw the hypergraph of `hgw.tl.chd`.
 
     The lines from a target's ancestors meet in a dot, from which one arrow points at the target. Colour is
-    the kernel, and stronger edges are heavier. Clusters are outlined, and one that is an ancestor
-    has one line, from a square at its centre. Of more than 40 genes, those without an
-    edge are counted and not drawn.
+    the kernel, and stronger edges are heavier. Clusters are outlined, and one that is an ancestor has one
+    line, from a square at its centre.
+
+    Of more than 40 genes, those without an edge are counted and not drawn, and each target shows its three
+    strongest ancestors. Choose `genes` to see their hyperedges whole.
 
     Parameters
     ----------
@@ -90,8 +94,12 @@ def chd_graph(
     # Coordinates are inches at the figure's natural size.
     font = 10.0 if len(shown) <= _FEW_GENES else 7.0
     label_width = font / 72 * (0.65 * min(max(map(len, shown), default=1), 30) + 1.5)
-    cell = (max(1.1, label_width), 0.9) if len(shown) <= _FEW_GENES else (label_width, 0.4)
+    cell = (max(1.6, label_width), 1.35) if len(shown) <= _FEW_GENES else (label_width, 0.4)
     edges = edges.assign(strength=np.sqrt(edge_strengths(edges).clip(0, 1)))
+    n_edges = len(edges)
+    if genes is None and len(shown) > _FEW_GENES:
+        # A cluster's genes share their strength, and so their rank.
+        edges = edges[edges.groupby("target")["strength"].rank("dense", ascending=False) <= _FEW_ANCESTORS]
     pairs = zip(edges["source"], edges["target"], edges["strength"], strict=True)
     points = (
         place_genes(shown, pairs, clusters.values(), cell) if len(shown) > 1 else np.zeros((len(shown), 2))
@@ -114,8 +122,9 @@ def chd_graph(
     }
     levels = list(dict.fromkeys([*result.params["levels"], *edges["kernel"]]))
     colours = {level: _COLOURS[place % len(_COLOURS)] for place, level in enumerate(levels)}
+    taken = [*points, *(np.mean([places[gene] for gene in members], axis=0) for members in clusters.values())]
     for target, hyperedge in edges.groupby("target", sort=False):
-        _draw_hyperedge(ax, hyperedge, places, labels[target], colours, font, len(shown) > _FEW_GENES)
+        _draw_hyperedge(ax, hyperedge, places, taken, labels[target], colours, font)
     for name, members in clusters.items():
         _outline(ax, np.array([places[gene] for gene in members]), label_width, name, members, font)
 
@@ -124,7 +133,11 @@ def chd_graph(
         handles = [Line2D([], [], color=colours[level], linewidth=2) for level in used]
         ax.legend(handles, used, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=3, frameon=False)
     hidden = len(everyone) - len(shown) if genes is None else 0
-    notes = [literal(group) if group is not None else "", f"{hidden:,} genes without edges" if hidden else ""]
+    notes = [
+        literal(group) if group is not None else "",
+        f"{len(edges):,} of {n_edges:,} edges (each target's strongest)" if len(edges) < n_edges else "",
+        f"{hidden:,} genes without edges" if hidden else "",
+    ]
     ax.set_title(", ".join(filter(None, notes)), size=10)
     return ax
 
@@ -133,13 +146,14 @@ def _draw_hyperedge(
     ax: Axes,
     edges: pd.DataFrame,
     places: dict[str, NDArray[np.float64]],
+    taken: list[NDArray[np.float64]],
     label: Any,
     colours: dict[str, str],
     font: float,
-    crowded: bool,
 ) -> None:
+    """Draw one target's lines, and add their joint to the `taken` points."""
     target = edges["target"].iloc[0]
-    joint = len(edges) > 1
+    joint, crowded = len(edges) > 1, len(places) > _FEW_GENES
     end, starts = places[target], np.array([places[gene] for gene in edges["source"]])
     if "cluster" in edges:  # a cluster was chosen as a whole, and gets one line from its centre
         for members in edges.groupby("cluster").indices.values():
@@ -154,9 +168,9 @@ def _draw_hyperedge(
     colour = colours[max(edges["kernel"], key=list(colours).index)]
     tail, bend = starts[0], 0.12  # bent, so that opposite arrows stay apart
     if joint:
-        towards = np.average(starts - end, axis=0, weights=strengths + 1e-9)
-        angle = np.arctan2(towards[1], towards[0]) + 0.35
-        tail, bend = end + np.array([np.cos(angle), np.sin(angle)]) * ([0.5, 0.28] if crowded else 0.55), 0
+        reach = np.array([0.5, 0.28] if crowded else [0.6, 0.5])
+        tail, bend = place_joint(end, starts, strengths + 1e-9, np.array(taken), reach), 0
+        taken.append(tail)
         shades = [
             to_rgba(colours[level], opacity)
             for level, opacity in zip(edges["kernel"], opacities, strict=True)
@@ -194,4 +208,15 @@ def _outline(
     ax.add_artist(Polygon(hull, facecolor="#00000010", edgecolor="0.4", linestyle="--", zorder=1, gid=name))
     if not set(members) <= set(name.split("/")):  # a name that the user gave
         x, y = hull[hull[:, 1].argmax()]
-        ax.text(x, y, literal(name), size=font, ha="center", va="bottom", style="italic")
+        halo = [withStroke(linewidth=3, foreground="white")]
+        ax.text(
+            x,
+            y,
+            literal(name),
+            size=font,
+            ha="center",
+            va="bottom",
+            style="italic",
+            path_effects=halo,
+            zorder=7,
+        )

@@ -58,8 +58,9 @@ def chd_pruning(
         ax = plt.subplots(figsize=(max(6.5, 3.5 + 0.22 * len(path)), 4), layout="constrained")[1]
     steps = np.arange(len(path))
     edges, low = np.arange(len(path) + 1) - 0.5, path["z_low"].to_numpy()
+    # With many cells the band is thinner than its outline.
     ax.stairs(
-        path["z_high"], edges, baseline=low, fill=True, color="0.75", lw=0.8, label="Z band (5% to 95%)"
+        path["z_high"], edges, baseline=low, fill=True, fc="0.8", ec="0.55", lw=1, label="Z band (5% to 95%)"
     )
     ax.bar(steps, path["increment"], color="#E69F00", width=0.6, label="increment on removal")
     ax.plot(steps, path["noise"], "o-", color="#0072B2", markersize=4, label="noise ratio")
