@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 
 import hgw
 from hgw._cli import niches
+from hgw._cli.console import running
 from hgw._cli.folder import REPORT, RESULTS
 
 
@@ -81,6 +83,8 @@ def test_the_demo_finds_the_planted_change(hgw_run, tmp_path, monkeypatch):
     adata = ad.read_h5ad("hgw-demo/niches.h5ad")
     (changed,) = hgw.get.niche_abundance(adata).query("padj < 0.05")["niche"]
     assert (adata.obs["domain"][adata.obs["niche"] == changed] == "plaque").mean() > 0.8
+    finding = rf"these niches changed: {changed} \([^)]+\) by \+[\d.]+ percentage points, per stage\."
+    assert re.search(finding, Path("hgw-demo", REPORT).read_text(encoding="utf-8"))
 
 
 def test_several_inputs_and_a_sheet_form_a_cohort(hgw_run, analysed, awkward, tmp_path):
@@ -205,9 +209,17 @@ def test_an_install_with_nowhere_to_cache_works(tmp_path):
     (package / "probe.py").write_text(
         "from hgw._execution.jit import kernel\ndef f(x): return 5 * x\nf = kernel(f)"
     )
-    script = "import hgw.probe, hgw.tl._niches; print(hgw.__file__, hgw.probe.f(5))"
+    script = "import hgw.probe, hgw._hypergraph.sections; print(hgw.__file__, hgw.probe.f(5))"
     result = subprocess.run(
         [sys.executable, "-c", script], env=environment, cwd=package.parent, capture_output=True, text=True
     )
     assert result.stdout.strip() == f"{package / '__init__.py'} 25", result.stderr
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_without_a_home_numba_is_given_a_folder_that_is_cleared_away(tmp_path, monkeypatch):
+    """Importing scanpy fails where numba has none."""
+    monkeypatch.setattr(os, "environ", dict.fromkeys(["HOME", "USERPROFILE"], str(tmp_path / "missing")))
+    with running("demo", tmp_path / "out", overwrite=False):
+        Path(os.environ["NUMBA_CACHE_DIR"], "cached").touch()
+    assert list(tmp_path.rglob("*")) == [tmp_path / "out"]

@@ -145,8 +145,10 @@ def test_spatialdata_plot_draws_the_niches_in_our_colours(store):
     sdata.pl.render_shapes("cells", color="niche").pl.show("global", ax=cells)
     sdata.pl.render_shapes("niche_polygons", color="niche").pl.show("global", ax=outlines)
 
-    for ax in (cells, outlines):
-        assert [text.get_text() for text in ax.get_legend().get_texts()] == ["0", "1"]
+    of_cells, of_outlines = (
+        [text.get_text() for text in ax.get_legend().get_texts()] for ax in (cells, outlines)
+    )
+    assert of_cells[:2] == of_outlines == ["0", "1"]  # shapes that the table lacks may follow, as NA
     cells.figure.canvas.draw()
     pixels, table = np.asarray(cells.figure.canvas.buffer_rgba())[::-1], sdata["table"]
     x, y = cells.transData.transform(table.obs[["x", "y"]]).astype(int).T

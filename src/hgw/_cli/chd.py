@@ -9,7 +9,7 @@ from anndata import AnnData
 import hgw
 from hgw._cli.console import Run
 from hgw._cli.inputs import read_source, spelled, spelled_genes
-from hgw._cli.report import Report
+from hgw._cli.report import Report, as_facts
 from hgw._cli.requests import ChdRequest, Kernel, Source
 
 _MOST_GROUPS, _MOST_PATHS = 12, 4
@@ -41,16 +41,14 @@ def run_chd(run: Run, source: Source, request: ChdRequest) -> None:
     run.step("Drawing")
     edges, targets = hgw.get.chd_edges(adata), hgw.get.chd_targets(adata)
     groups = list(targets["group"].unique()) if groupby else [None]
-    facts = {
-        "cells": adata.n_obs,
-        "targets": targets["target"].nunique(),
-        **({"groups": len(groups)} if groupby else {}),
-        "hyperedges": int((targets["n_ancestors"] > 0).sum()),
-        "edges": len(edges),
+    counts = {
+        "cell": adata.n_obs,
+        "target": targets["target"].nunique(),
+        **({"group": len(groups)} if groupby else {}),
+        "hyperedge": int((targets["n_ancestors"] > 0).sum()),
+        "edge": len(edges),
     }
-    report = Report(
-        run, "Gene hypergraph", source.title, {name: f"{value:,}" for name, value in facts.items()}
-    )
+    report = Report(run, "Gene hypergraph", source.title, as_facts(counts))
     _hypergraph(report, adata, edges, groups)
     if len(groups) > 1:
         _differences(report, adata)

@@ -141,7 +141,7 @@ def chd(
         list[str] | None, option("The genes whose ancestors are wanted. By default all.", "A,B,...")
     ] = None,
     kernel: Annotated[
-        Kernel, option("The most flexible kernel to try, after the simpler ones.")
+        Kernel, option("The most flexible kernel to try: linear, quadratic or gaussian.", "NAME")
     ] = Kernel.gaussian,
     groupby: Annotated[str | None, option("A column, for one hypergraph a group.", "COLUMN")] = None,
     covariates: Annotated[

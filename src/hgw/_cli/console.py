@@ -130,6 +130,9 @@ def running(command: str, out: Path, *, overwrite: bool, inputs: Sequence[Path] 
     if not sys.stderr.isatty():
         os.environ.setdefault("TQDM_DISABLE", "1")
     with _tidy_termination(), whole_or_nothing(out, command, overwrite=overwrite, inputs=inputs) as folder:
+        if not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111, since `Path` raises without a home
+            # Importing scanpy fails where numba has no folder to cache in.
+            os.environ.setdefault("NUMBA_CACHE_DIR", str(folder.parent))
         run = Run(command, folder)
         run.step("Starting")
         with _relayed(run):

@@ -12,7 +12,7 @@ from matplotlib.colors import to_hex
 import hgw
 from hgw._cli.console import Run
 from hgw._cli.inputs import count, find_cell_types
-from hgw._cli.report import Report
+from hgw._cli.report import Report, as_facts
 from hgw._cli.requests import NicheRequest
 from hgw._cli.tables import write_csv
 
@@ -37,13 +37,13 @@ def write_report(
     types = None if request.labels else find_cell_types(adata)
     has_types = bool(request.labels or types)
     hgw.tl.name_niches(adata, labels=types, n_jobs=request.jobs)
-    facts = {"cells": adata.n_obs, "genes": adata.n_vars, "sections": adata.obs["section"].nunique()}
+    counts = {"cell": adata.n_obs, "gene": adata.n_vars, "section": adata.obs["section"].nunique()}
     if request.donor is not None:
-        facts["donors"] = adata.obs[request.donor].nunique()
-    facts["niches"] = adata.obs["niche"].nunique()
-    report = Report(run, "Cellular niches", subject, {name: f"{value:,}" for name, value in facts.items()})
+        counts["donor"] = adata.obs[request.donor].nunique()
+    counts["niche"] = adata.obs["niche"].nunique()
+    report = Report(run, "Cellular niches", subject, as_facts(counts))
 
-    _maps(report, adata, truth)
+    _maps(report, adata, request.condition, truth)
     if request.condition is not None:
         _stages(report, adata, request.condition)
     if has_types:
@@ -79,23 +79,21 @@ def _cells(adata: AnnData, request: NicheRequest) -> pd.DataFrame:
     return table
 
 
-def _maps(report: Report, adata: AnnData, truth: str | None) -> None:
+def _maps(report: Report, adata: AnnData, condition: str | None, truth: str | None) -> None:
     chapter = report.chapter(
         "Niches",
         "Cells whose surroundings are alike share a niche, and all sections share one set of niches. Each is "
         "named after the cell types or genes that set it apart.",
     )
-    sections, caption = (
-        list(adata.obs["section"].unique()),
-        "The niches on the tissue, all sections at one scale.",
-    )
-    if len(sections) > _MOST_MAPS:
-        caption += f" These are the first {_MOST_MAPS} of {len(sections):,}."
+    sections, caption = adata.obs.drop_duplicates("section"), "The niches on the tissue"
+    if condition is not None:
+        sections = sections.sort_values(condition, kind="stable")
+        caption += f", with the sections in the order of {condition!r}"
+    shown = list(sections["section"].iloc[:: -(-len(sections) // _MOST_MAPS)])
+    caption += "." if len(shown) == len(sections) else f": {len(shown)} of all {len(sections):,}."
     if adata.obsm["spatial"].shape[1] == 3:
         caption += " The tissue is 3-D, and is seen from above."
-    draw = partial(
-        hgw.pl.niche_map, adata, sections=sections[:_MOST_MAPS] if len(sections) > _MOST_MAPS else None
-    )
+    draw = partial(hgw.pl.niche_map, adata, sections=shown)
     chapter.figure("niche_map.png", draw, caption)
     if truth is not None:
         from sklearn.metrics import adjusted_rand_score
@@ -133,15 +131,15 @@ def _match_colors(adata: AnnData, truth: str) -> None:
 
 def _stages(report: Report, adata: AnnData, condition: str) -> None:
     tests = hgw.get.niche_abundance(adata)
+    names = _names(adata)
     changed = [
-        f"{niche} ({name})"
-        for niche, name in _names(adata).items()
-        if niche in set(tests["niche"][tests["padj"] < _FDR])
+        f"{row.niche} ({names[row.niche]}) by {100 * row.share_change:+.2g} percentage points, {row.contrast}"
+        for row in tests[tests["padj"] <= _FDR].itertuples()
     ]
     if tests["padj"].isna().all():
         finding = "The design allows no test, so the effects are descriptions only."
     elif changed:
-        finding = f"At a false discovery rate of {_FDR:.0%}, these niches changed: {', '.join(changed)}."
+        finding = f"At a false discovery rate of {_FDR:.0%}, these niches changed: {'; '.join(changed)}."
     else:
         finding = f"No niche changed at a false discovery rate of {_FDR:.0%}."
     notes = " ".join(dict.fromkeys(note for note in tests["note"].dropna() if note))
@@ -153,10 +151,10 @@ def _stages(report: Report, adata: AnnData, condition: str) -> None:
     chapter.figure(
         "niche_abundance.png",
         partial(hgw.pl.niche_abundance, adata),
-        "A point for each donor, and a bar at each mean.",
+        "A point for each donor, and a bar at each mean. In the table, the effect is Cohen's h, and padj is for a "
+        "change that other niches' changes do not explain.",
     )
-    caption = "Tests. The effect is Cohen's h; padj is for a change that other niches' changes do not explain"
-    chapter.table("niche_abundance.csv", tests, caption, folded=False)
+    chapter.table("niche_abundance.csv", tests, "The tests", folded=False)
     chapter.table("niche_donors.csv", hgw.get.niche_abundance(adata, by="donor"), "Each donor's shares")
 
 

@@ -12,8 +12,10 @@ _TABLES, _STORES = "For CSV and TSV tables", "For SpatialData"
 def option(
     help: str, metavar: str | None = None, *, flag: str | None = None, panel: str | None = None
 ) -> Any:
-    """Declare an option, whose flag is by default the parameter's name."""
-    return typer.Option(*filter(None, [flag]), help=help, metavar=metavar, rich_help_panel=panel)
+    """Declare an option, whose flag is by default the parameter's name. A `flag` is a switch."""
+    if flag is None:
+        return typer.Option(help=help, metavar=metavar, rich_help_panel=panel)
+    return typer.Option(flag, help=help, metavar="", rich_help_panel=panel)
 
 
 def split(values: list[str] | None) -> list[str] | None:
@@ -26,7 +28,7 @@ def split(values: list[str] | None) -> list[str] | None:
 Inputs = Annotated[
     list[Path],
     typer.Argument(
-        metavar="INPUT...",
+        metavar="INPUT",
         help="An h5ad file, a zarr store, a CSV or TSV table of cells, or the folder or zip file from "
         "Xenium, Visium, MERSCOPE or CosMx. Several form one cohort.",
     ),

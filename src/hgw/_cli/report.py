@@ -70,10 +70,12 @@ class Chapter:
         folded: bool = True,
         colors: list[str] | None = None,
     ) -> None:
-        """Save a table, and show its first rows."""
+        """Save a table, and show its first rows without the columns that are blank there."""
         if file is not None:
             write_csv(table, self.run.folder / file)
         top = table.head(_MOST_ROWS)
+        if len(top):
+            top = top.loc[:, (top.map(_cell) != "").any()]
         self.tables.append(
             Table(
                 caption,
@@ -125,6 +127,11 @@ class Report:
             report=self, files=files, version=version("hgw")
         )
         (self.run.folder / REPORT).write_text(page, encoding="utf-8", errors="replace")
+
+
+def as_facts(counts: Mapping[str, int]) -> dict[str, str]:
+    """Return how many there are of each thing, for the head of the page."""
+    return {noun + "s" * (number != 1): f"{number:,}" for noun, number in counts.items()}
 
 
 def _parameters(steps: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, str, str]]:

@@ -69,13 +69,12 @@ def read_table(path: Path, options: TableOptions) -> AnnData:
                 f"The {adata.n_obs:,} rows could be genes, and the {adata.n_vars:,} columns cells. Say which "
                 "with `genes_as_rows=True` or `genes_as_rows=False`."
             )
-    _log.info(
-        "%s: coordinates %s; annotations %s; genes %s.",
-        path.name,
-        listing(names[place] for place in roles.coordinates),
-        listing(adata.obs.columns),
-        listing(adata.var_names),
-    )
+    found = {
+        "coordinates": [names[place] for place in roles.coordinates],
+        "annotations": list(adata.obs.columns),
+        "genes": list(adata.var_names),
+    }
+    _log.info("%s: %s.", path.name, "; ".join(f"{kind} {listing(own)}" for kind, own in found.items() if own))
     return adata
 
 
