@@ -35,6 +35,14 @@ def test_abundance_has_a_point_for_each_donor_and_the_fdr():
         hgw.pl.niche_abundance(adata, niches="n9")
 
 
+def test_stages_do_not_take_the_colours_of_the_niches():
+    adata = from_counts(draw_counts(np.ones(6)), ordered([0, 0, 1, 1, 2, 2]))
+    abundance(adata)
+    stages = {to_hex(color) for color in hgw.pl.niche_abundance(adata).collections[0].get_facecolors()}
+    assert len(stages) == 3
+    assert not stages & set(adata.uns["niche_colors"])
+
+
 def test_abundance_orders_donors_by_a_score_and_keeps_the_strongest_of_many_niches():
     score = np.linspace(5, 1, 8)
     adata = from_counts(draw_counts(score**2, n_niches=40)[:, ::-1], score)

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_hex
 from matplotlib.ticker import FixedLocator, PercentFormatter
 
 from hgw._data.arguments import as_list, check_key
 from hgw._data.containers import Data, get_table
+from hgw._data.palettes import read_palette
 from hgw._data.stages import ABUNDANCE, read_abundance
 from hgw.pl._colors import MISSING, colors_of
 from hgw.pl._figure import FONT, name_rows, open_panels, style
@@ -48,7 +52,7 @@ def niche_abundance(
 
     Returns
     -------
-    The Axes. Like scanpy, it keeps colours in `uns`.
+    The Axes. Like scanpy, it keeps the niches' colours in `uns`.
 
     Examples
     --------
@@ -66,7 +70,7 @@ def niche_abundance(
     if isinstance(conditions.dtype, pd.CategoricalDtype):
         stages = conditions.array.remove_unused_categories()
         names = list(stages.categories)
-        paint: Paint = Categories(title, np.asarray(stages.codes), names, colors_of(adata, title, names))
+        paint: Paint = Categories(title, np.asarray(stages.codes), names, _stage_colors(adata, title, names))
         n_steps, depth = len(names), (stages.codes + 0.5) / len(names)
     else:
         scores = conditions.to_numpy()
@@ -111,6 +115,13 @@ def niche_abundance(
         ax.scatter(*map(np.ravel, means), s=36, c="black", marker="|", linewidths=1, clip_on=False, zorder=3)
     paint.add_key(panels, samples)
     return panels.finish_one()
+
+
+def _stage_colors(adata: AnnData, key: str, names: list[str]) -> list[str]:
+    """Return the user's colours, or else a sequence: the default palette is that of the niches beside them."""
+    if len(read_palette(adata, key)):
+        return colors_of(adata, key, names)
+    return [to_hex(color) for color in colormaps["plasma"](np.linspace(0, 0.82, len(names)))]
 
 
 def _chosen(table: pd.DataFrame, niches: str | Sequence[str] | None) -> list[int]:
