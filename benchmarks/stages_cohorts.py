@@ -1,6 +1,7 @@
 """Disease stages in two public cohorts and a simulated one: abundance, the probe, and the paper's Table I.
 
     python benchmarks/stages_cohorts.py [abundance] [probe] [table] [--cohorts diabetes colorectal simulated]
+    python benchmarks/stages_cohorts.py planted
 
 The table has the graph autoencoder's row if the extra `gnn` is installed.
 """
@@ -12,6 +13,7 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import hgw
 
@@ -54,18 +56,32 @@ def show_abundance(adata, name, arguments):
 
 
 def show_probe(adata, name, arguments):
-    def score(target, rng, **options):
-        folds = hgw.metrics.linear_probe(adata, target, donor_key="donor", rng=rng, **options)
-        return folds["balanced_accuracy"].mean()
+    """With a dozen donors the score depends on how they fall into folds, so it is averaged over seeds."""
 
-    random = np.random.default_rng(0)
-    for split in ("donor", "cell"):
-        true, shuffled = [score("condition", rng, split=split) for rng in range(3)], []
-        for rng in range(20 if split == "donor" else 3):
+    def summary(target, use_rep, n_seeds, **options):
+        random, scores = np.random.default_rng(0), []
+        for rng in range(n_seeds):
             shuffle_donors(adata, "condition", random)
-            shuffled.append(score("shuffled", rng, split=split, max_cells=6000))
-        error = np.std(shuffled, ddof=1) / len(shuffled) ** 0.5
-        print(f"X_niche by {split}: {np.mean(true):.3f}; shuffled {np.mean(shuffled):.3f} +- {error:.3f}")
+            folds = hgw.metrics.linear_probe(
+                adata, target, use_rep=use_rep, donor_key="donor", max_cells=6000, rng=rng, **options
+            )
+            scores.append(folds["balanced_accuracy"].mean())
+        return f"{np.mean(scores):.3f} +- {stats.sem(scores):.3f}"
+
+    kinds = ["mean", "composition"] if adata.n_vars else "composition"
+    hgw.pp.lift_hypergraph(adata, k=3, library_key="section", key_added="wide")
+    hgw.tl.niche_features(
+        adata, labels="cell_type", features=kinds, hypergraph_key="wide", key_added="wide_features"
+    )
+    for reach in (8, 32):
+        hgw.tl.hyperedge_wavelets(adata, scales=(0, reach), use_rep="wide_features")
+        hgw.tl.niche_embedding(adata, use_rep="X_wavelets", key_added=f"X_niche_{reach}")
+    for key in ("X_niche", "X_niche_8", "X_niche_32"):
+        print(
+            f"{key}: by donor {summary('condition', key, 10)}, shuffled {summary('shuffled', key, 30)};",
+            f"by cell {summary('condition', key, 2, split='cell')},",
+            f"shuffled {summary('shuffled', key, 4, split='cell')}",
+        )
 
 
 def show_table(adata, name, arguments):
@@ -84,20 +100,42 @@ def show_table(adata, name, arguments):
     print(hgw.get.representation_comparison(adata).to_string(index=False, float_format="{:.2f}".format))
 
 
+def show_planted(n_cohorts=20):
+    """Each section has a strong batch effect of its own, and the second kind of cohort has nothing else."""
+    for plaques in (True, False):
+        n_found = n_others = 0
+        for rng in range(n_cohorts):
+            adata = hgw.datasets.simulate_tissue(
+                24_000, n_sections=12, n_genes=40, plaques=plaques, batch_effect=0.6, rng=rng
+            )
+            hgw.tl.niches(adata, library_key="section", n_clusters=6)
+            is_plaque = (adata.obs["domain"] == "plaque").groupby(
+                adata.obs["niche"], observed=True
+            ).mean() > 0.5
+            calls = is_plaque[called(abundance(adata, condition_key="stage"))]
+            n_found, n_others = n_found + calls.any(), n_others + (not calls.all())
+        print(
+            f"{plaques=}: of {n_cohorts} cohorts, the plaque is called in {n_found}, another niche in {n_others}"
+        )
+
+
 PARTS = {"abundance": show_abundance, "probe": show_probe, "table": show_table}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join([*PARTS, "planted"]))
     parser.add_argument("--cohorts", nargs="+", default=[*FILES, "simulated"], choices=[*FILES, "simulated"])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--shuffles", type=int, default=400)
     parser.add_argument("--max-cells", type=int, default=12_000)
     arguments = parser.parse_args()
-    for name in arguments.cohorts:
+    if "planted" in arguments.parts:
+        show_planted()
+    parts = [part for part in arguments.parts if part != "planted"]
+    for name in arguments.cohorts if parts else []:
         adata = load(name, arguments.data)
-        for part in arguments.parts:
+        for part in parts:
             print(f"\n{name}: {part}", flush=True)
             PARTS[part](adata, name, arguments)
 
