@@ -52,7 +52,7 @@ def own_centroids(element: Any) -> pd.DataFrame:
     if isinstance(element, GeoDataFrame):
         own = _of_shapes(element, axes)
     elif isinstance(element, DataTree):
-        own = _of_labels(next(iter(element["scale0"].values())))
+        own = _of_labels(next(iter(element["scale0"].data_vars.values())))
     elif isinstance(element, DataArray):
         own = _of_labels(element)
     else:

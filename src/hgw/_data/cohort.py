@@ -115,8 +115,8 @@ def read_cohort(
         donors[first], conditions, np.column_stack(columns), counts.reshape(len(first), -1)[:, 1:]
     )
     cohort = cohort.without(np.asarray(pd.isna(cohort.conditions)), f"cells without {condition_key!r}, of")
-    cohort = cohort.without(np.isnan(cohort.covariates).any(axis=1), "donors that lack a covariate")
-    return cohort.without(~cohort.counts.any(axis=1), "samples with no cell in any niche, of")
+    cohort = cohort.without(np.isnan(cohort.covariates).sum(axis=1) > 0, "donors that lack a covariate")
+    return cohort.without(cohort.counts.sum(axis=1) == 0, "samples with no cell in any niche, of")
 
 
 def _is_score(adata: AnnData, key: str, argument: str) -> bool:

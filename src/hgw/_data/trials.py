@@ -64,7 +64,7 @@ def read_trials(
     seed: int,
 ) -> Trials:
     """Sample the cells that have a `target`, evenly among its classes' donors, and deal them into folds."""
-    for split in splits or [None]:
+    for split in splits or [""]:
         check_choice("split", split, SPLITS)
     if donor_key is None and "donor" in splits:
         raise ValueError(

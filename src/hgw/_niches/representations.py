@@ -1,7 +1,7 @@
 """The representations that the paper compares, for a sample of cells. Only the sampled rows are ever held."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +62,8 @@ def graph_wavelets(
 
 
 def _differences(powers: Iterator[Tile]) -> list[Any]:
-    return [finer - coarser for finer, coarser in pairwise(chain(powers, [np.float32(0)]))]
+    levels = list(powers)
+    return [finer - coarser for finer, coarser in pairwise(levels)] + levels[-1:]
 
 
 def _sample(

@@ -111,8 +111,8 @@ def niche_abundance(
         shares.ravel(), heights.ravel(), s=14, c=colors, alpha=0.8, linewidths=0, clip_on=False, zorder=2
     )
     if isinstance(paint, Categories):
-        means = [pd.DataFrame(values).groupby(paint.values).mean() for values in (shares, heights)]
-        ax.scatter(*map(np.ravel, means), s=36, c="black", marker="|", linewidths=1, clip_on=False, zorder=3)
+        x, y = (np.ravel(pd.DataFrame(values).groupby(paint.values).mean()) for values in (shares, heights))
+        ax.scatter(x, y, s=36, c="black", marker="|", linewidths=1, clip_on=False, zorder=3)
     paint.add_key(panels, samples)
     return panels.finish_one()
 
