@@ -151,13 +151,17 @@ def _window(
     """Return the `most` cells of a section in squares around the centres, or where pruning did most."""
     if len(rows) <= most:
         return rows
+
+    def nearest(around: Points) -> NDArray[np.intp]:
+        return rows[np.argpartition(KDTree(around).query(points[rows], p=np.inf)[0], most)[:most]]
+
     if centres is not None and len(centres):
-        around = points[centres]
-    elif len(gaps := _segments(pruned, points, rows)):
-        around = gaps[np.linalg.norm(gaps[:, 0] - gaps[:, 1], axis=1).argmax(), :1]
-    else:
-        around = np.median(points[rows], axis=0, keepdims=True)
-    return rows[np.argpartition(KDTree(around).query(points[rows], p=np.inf)[0], most)[:most]]
+        return nearest(points[centres])
+    if len(gaps := _segments(pruned, points, rows)):
+        end = gaps[np.linalg.norm(gaps[:, 0] - gaps[:, 1], axis=1).argmax(), :1]
+        # It mostly lies on the rim, where a square around it would be half empty.
+        return nearest(points[nearest(end)].mean(axis=0, keepdims=True))
+    return nearest(np.median(points[rows], axis=0, keepdims=True))
 
 
 def _spread(points: Points, rows: NDArray[np.intp]) -> NDArray[np.intp]:

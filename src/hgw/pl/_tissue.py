@@ -86,7 +86,7 @@ def open_tissue(
 
 def _add_title(ax: Axes, title: str) -> None:
     """Set a title, small enough not to run into the next panel's."""
-    fitting = 72 * ax.bbox.width / ax.figure.dpi / (0.62 * max(1, len(title)))
+    fitting = 72 * ax.bbox.width / ax.figure.dpi / (0.62 * max(1, *map(len, title.split("\n"))))
     ax.set_title(title, fontsize=float(np.clip(fitting, 4, FONT + 1)), y=1, pad=3)
 
 

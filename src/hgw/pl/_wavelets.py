@@ -79,7 +79,7 @@ def wavelets(
     bands = read_feature_bands(adata, key, feature, scales, rows)
     steps = list(pairwise(bands.scales))
     titles = [
-        literal(bands.name) + (f", {literal(name)}" if name else ""),
+        literal(bands.name) + (f"\n{literal(name)}" if name else ""),
         *(f"Ψ{_below(band)}: steps {finer} to {coarser}" for band, (finer, coarser) in enumerate(steps)),
         f"Φ{_below(len(steps))}: step {bands.scales[-1]} on",
     ]
