@@ -122,7 +122,7 @@ def peers():
 
 def ablation():
     def flat_weights(tissue, components, scales, *_):
-        return np.eye(len(scales))[-1][:, None].repeat(components.shape[1], axis=1)
+        return np.eye(len(scales))[-1][:, None].repeat(components[0].n_columns, axis=1)
 
     variants = {
         "defaults": ({}, None),

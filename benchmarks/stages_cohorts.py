@@ -68,15 +68,8 @@ def show_probe(adata, name, arguments):
             scores.append(folds["balanced_accuracy"].mean())
         return f"{np.mean(scores):.3f} +- {stats.sem(scores):.3f}"
 
-    kinds = ["mean", "composition"] if adata.n_vars else "composition"
-    hgw.pp.lift_hypergraph(adata, k=3, library_key="section", key_added="wide")
-    hgw.tl.niche_features(
-        adata, labels="cell_type", features=kinds, hypergraph_key="wide", key_added="wide_features"
-    )
-    for reach in (8, 32):
-        hgw.tl.hyperedge_wavelets(adata, scales=(0, reach), use_rep="wide_features")
-        hgw.tl.niche_embedding(adata, use_rep="X_wavelets", key_added=f"X_niche_{reach}")
-    for key in ("X_niche", "X_niche_8", "X_niche_32"):
+    adata.obsm["without_context"] = adata.obsm["X_niche"][:, : adata.uns["X_niche"]["n_local"]]
+    for key in ("X_niche", "without_context"):
         print(
             f"{key}: by donor {summary('condition', key, 10)}, shuffled {summary('shuffled', key, 30)};",
             f"by cell {summary('condition', key, 2, split='cell')},",

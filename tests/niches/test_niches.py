@@ -64,7 +64,11 @@ def test_the_embedding_is_the_recorded_map_of_the_coefficients():
     bands = bank(walk(h.T), z * sizes, fit["scales"]) / sizes
     expected = np.einsum("bnf,fc,bc->nc", bands, fit["directions"], fit["band_weights"])
     assert len(fit["scales"]) > 2
-    assert_allclose(adata.obsm["X_niche"], expected, atol=1e-4)
+    values, vectors = np.linalg.eig(h.T / sizes)
+    degree = 2 * fit["context_steps"]
+    gains = np.polynomial.Chebyshev.basis(degree)(values * np.cosh(np.arccosh(50) / degree)) / 50
+    context = (vectors * gains @ np.linalg.solve(vectors, expected[:, :8])).real
+    assert_allclose(adata.obsm["X_niche"], np.hstack([expected, context]), atol=1e-4)
 
 
 def test_weak_signal_gets_a_longer_reach():
@@ -169,7 +173,7 @@ def test_an_embedding_is_computed_when_missing_or_outdated_and_kept_for_a_subset
     assert_array_equal(subset.obsm["X_niche"], fitted.obsm["X_niche"][:4000])
     hgw.tl.niche_features(adata, labels="Class", features="composition")
     hgw.tl.niche_clusters(adata, n_clusters=2)
-    assert adata.obsm["X_niche"].shape[1] == 2  # three shares that add up to 1
+    assert adata.uns["X_niche"]["n_local"] == 2  # three shares that add up to 1
     with pytest.raises(KeyError, match=r"hgw\.tl\.niche_features"):
         hgw.tl.niche_clusters(small_tissue(), n_clusters=2)
 

@@ -87,14 +87,9 @@ def test_the_probe_beats_chance_only_with_the_true_stages(diabetes):
     assert np.mean(shuffled) < 1 / 3 + 0.05 < score("condition")
 
 
-def test_an_embedding_of_wide_wavelets_tells_the_stage_of_new_donors(diabetes):
-    adata = ad.AnnData(obs=diabetes.obs.copy(), obsm={"spatial": diabetes.obsm["spatial"]})
-    hgw.pp.lift_hypergraph(adata, k=3, library_key="section")
-    hgw.tl.niche_features(adata, labels="cell_type")
-    hgw.tl.hyperedge_wavelets(adata, scales=(0, 32))
-    hgw.tl.niche_embedding(adata, use_rep="X_wavelets")
+def test_the_embedding_tells_the_stage_of_new_donors(diabetes):
     folds = [
-        hgw.metrics.linear_probe(adata, "condition", donor_key="donor", max_cells=3600, rng=rng)
+        hgw.metrics.linear_probe(diabetes, "condition", donor_key="donor", max_cells=3600, rng=rng)
         for rng in range(3)
     ]
     assert np.mean([table["balanced_accuracy"] for table in folds]) > 0.66

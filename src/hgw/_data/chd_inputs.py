@@ -92,11 +92,11 @@ def choose_panel(
     own = expression.take(chosen)
     own.locate(list(own.names), "genes")  # refuses names that are not unique
 
-    survey = whole or own.survey(n_jobs)
+    survey = whole or own.survey(n_jobs, with_totals=False)
     if remove_depth is False or not (survey.are_counts or remove_depth):
         return Panel(own, np.arange(len(chosen)), are_counts=False)
     if whole is None and len(chosen) < len(expression.names):
-        survey = expression.survey(n_jobs)
+        survey = expression.survey(n_jobs, with_totals=False)
     if remove_depth and not survey.are_unlogged:
         raise ValueError("`remove_depth=True` needs counts or other unlogged, non-negative values.")
     if survey.are_counts or remove_depth:

@@ -41,7 +41,7 @@ def write_embedding(
         params=params,
         projection=asdict(projection),
         section_shifts=shifts,
-        n_components=embedding.shape[1],
+        n_local=len(projection.strengths),
         lineage=lineage(adata, params["use_rep"], dict(params)),
     )
 
@@ -62,12 +62,12 @@ def embedding_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
 def read_components(
     adata: AnnData, key: str, n_comps: int, seed: int, n_jobs: int | None
 ) -> NDArray[np.float32]:
-    """Return `obsm[key]` with its strongest components first: ours as it is, any other after PCA."""
+    """Return `obsm[key]` with its strongest components first: ours without its context, any other after PCA."""
     columns = open_columns(adata, key, "use_rep")
-    columns.survey(n_jobs)
+    columns.survey(n_jobs, with_totals=False)
     values = columns.read_dense(slice(0, adata.n_obs))
-    if "n_components" in (find_record(adata, key) or {}):
-        return np.asarray(values, dtype=np.float32)
+    if n_local := (find_record(adata, key) or {}).get("n_local"):
+        return np.asarray(values[:, :n_local], dtype=np.float32)
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"`use_rep`: `obsm[{key!r}]` is the same for all cells.")
     return principal_components(values, n_comps, seed % 2**32)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -32,7 +33,7 @@ class Survey:
     """What one pass over the values shows."""
 
     totals: NDArray[np.float64]
-    """Each cell's sum."""
+    """Each cell's sum, if it was asked for."""
     has_negatives: bool
     are_counts: bool
     are_unlogged: bool
@@ -109,15 +110,16 @@ class Expression:
             check_key(argument, str(name), self.names, "the genes (control probes are not genes)")
         return index.get_indexer_for(wanted)
 
-    def survey(self, n_jobs: int | None) -> Survey:
+    def survey(self, n_jobs: int | None, *, with_totals: bool = True) -> Survey:
         """Read all values once; raise a `ValueError` that names the variables where some are not finite."""
-        parts = self.map_blocks(Expression._survey_block, n_jobs=n_jobs, progress="Reading expression")
+        task = partial(Expression._survey_block, with_totals=with_totals)
+        parts = self.map_blocks(task, n_jobs=n_jobs, progress="Reading expression")
         totals, lowest, highest, whole = zip(*parts, strict=True)
         counts = min(lowest) >= 0 and all(whole)
         unlogged = counts or (min(lowest) >= 0 and max(highest) > LARGEST_LOGARITHM)
         return Survey(np.concatenate(totals), min(lowest) < 0, bool(counts), bool(unlogged))
 
-    def _survey_block(self, rows: slice) -> tuple[NDArray[np.float64], float, float, bool]:
+    def _survey_block(self, rows: slice, with_totals: bool) -> tuple[NDArray[np.float64], float, float, bool]:
         block = self.read(slice(None))
         values = block.data if sparse.issparse(block) else block
         lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
@@ -125,7 +127,7 @@ class Expression:
             broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
             raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
         whole = values.dtype.kind != "f" or bool((np.rint(values) == values).all())
-        return block.sum(axis=1, dtype=np.float64), lowest, highest, whole
+        return block.sum(axis=1, dtype=np.float64) if with_totals else np.empty(0), lowest, highest, whole
 
     def logged(self, totals: NDArray[np.float64], target: float) -> Self:
         """Scale each cell to the `target` total and take log1p whenever it is read."""

@@ -70,7 +70,7 @@ def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
     if is_ours and record is not None:
         columns = record["columns"]
     else:
-        values.survey(n_jobs)
+        values.survey(n_jobs, with_totals=False)
         columns = pd.DataFrame({"kind": "given", "name": values.names, "level": ""})
     return Features(Field(tissue, [PerColumn(values.source(), as_given)]), columns)
 

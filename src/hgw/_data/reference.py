@@ -155,8 +155,8 @@ def write_transfer(
     adata.obs[slots.confidence], adata.obs[slots.novel] = confidence, is_novel
     adata.obs = adata.obs.drop(columns=slots.leaf, errors="ignore")
     adata.obsm[slots.embedding] = embedding
-    identity = lineage(adata, None, embedding)
-    write_record(adata, slots.embedding, params=params, n_components=embedding.shape[1], lineage=identity)
+    n_local, identity = len(reference.projection.strengths), lineage(adata, None, embedding)
+    write_record(adata, slots.embedding, params=params, n_local=n_local, lineage=identity)
     write_record(
         adata,
         key,

@@ -43,7 +43,7 @@ def open_representation(adata: AnnData, use_rep: str, n_jobs: int | None) -> Exp
     values = open_expression(adata) if use_rep == "X" else open_columns(adata, use_rep, "use_rep")
     if values is None:
         raise ValueError("`use_rep='X'` needs genes, and there are none.")
-    values.survey(n_jobs)
+    values.survey(n_jobs, with_totals=False)
     return values
 
 

@@ -80,9 +80,9 @@ def diffusion_correlation(section: Section, values: Tile) -> Tile:
     return _correlation(section, values, section.walk.diffuse(diffused, 1))
 
 
-def stored(matrix: NDArray[np.float32]) -> list[Block]:
-    """Return the features that are the columns of `matrix`."""
-    return [PerColumn(Source.whole(matrix), as_given)]
+def stored(matrix: NDArray[np.float32], n_columns: int) -> list[Block]:
+    """Return the features that are the first columns of `matrix`."""
+    return [PerColumn(Source(matrix, np.arange(n_columns)), as_given)]
 
 
 def map_tiles(

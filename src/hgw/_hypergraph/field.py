@@ -67,10 +67,10 @@ class Field:
     def collect(
         self, task: Task[NDArray[Any]], width: int, *, n_jobs: int | None, progress: str
     ) -> NDArray[np.float32]:
-        """Return the rows that `task` gives for each section, in the order of the cells."""
+        """Return the rows that `task` gives for each section, in the order of the cells, in the first columns."""
         out = np.empty((self.tissue.n_cells, width), np.float32)
         for rows, values in self.map(task, n_jobs=n_jobs, progress=progress):
-            out[rows] = values
+            out[rows, : values.shape[1]] = values
         return out
 
 

@@ -110,7 +110,8 @@ def _spatial_voronoi(sites: Points) -> Pairs:
 
 
 def _built(builder: Any, sites: Points) -> Pairs:
-    return _distinct(*builder.build_graph(sites)[0].nonzero(), len(sites))
+    first, second = builder.build_graph(sites)[0].nonzero()
+    return _distinct(first, second, len(sites))
 
 
 def _require_edges(n_edges: float, way_out: str) -> None:

@@ -212,7 +212,7 @@ class Hypergraph:
         require_memory(n_bands * matrix.nbytes, what="The result", way_out="Pass fewer columns at a time.")
         rows, into_edges, into_vertices, per_edge, degrees = self._factors
         walk = Walk(into_edges, into_vertices, per_edge.astype(dtype), degrees.astype(dtype))
-        out = np.empty((len(matrix), n_bands * matrix.shape[1]), dtype)
+        out: NDArray[np.floating] = np.empty((len(matrix), n_bands * matrix.shape[1]), dtype)
 
         def transform_tile(columns: slice) -> None:
             tile = new_tile(len(rows), dtype)

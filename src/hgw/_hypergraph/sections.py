@@ -16,6 +16,8 @@ from hgw._hypergraph.tiles import Tile, new_tile, sum_members
 
 R = TypeVar("R")
 
+_DAMPING = 50  # what `surround` divides finer detail by, at least
+
 
 @dataclass(frozen=True)
 class Section:
@@ -46,7 +48,19 @@ class Section:
             values = self.mean(values)
         return values
 
-    def _scaled_sum(self, values: Tile, scale: NDArray[np.float32]) -> Tile:
+    def surround(self, values: Tile, steps: int) -> Tile:
+        """Average `values`, which it overwrites, almost evenly over all that `steps` of the walk reach.
+
+        This is a Chebyshev polynomial of the walk. Its plain powers would take steps^2 / 2 to get as far.
+        """
+        stretch = np.float32(np.cosh(np.arccosh(_DAMPING) / (2 * steps))) / self.sizes
+        previous, current, spare = values, self._scaled_sum(values, stretch), new_tile(len(values))
+        for _ in range(2 * steps - 1):
+            sum_members(self.plan, current, 2 * stretch, spare)
+            previous, current = current, np.subtract(spare, previous, out=previous)
+        return np.divide(current, _DAMPING, out=current)
+
+    def _scaled_sum(self, values: Tile, scale: NDArray[np.floating]) -> Tile:
         out = new_tile(len(self.rows))
         sum_members(self.plan, values, scale, out)
         return out

@@ -14,7 +14,7 @@ from hgw._niches.tree import Tree, grow_tree
 
 METHODS = ("consensus", "spectral", "gmm", "kmeans", "leiden")
 
-_NEARLY_AS_STABLE = 0.05
+_STABLE, _NEARLY_AS_STABLE = 0.8, 0.05
 _MODEL_SAMPLE = 20_000
 _CELLS_A_TASK = 2**15
 
@@ -34,21 +34,20 @@ class Niches:
 def measure_stability(
     embedding: Floats, candidates: range, seed: int, n_jobs: int | None
 ) -> NDArray[np.float64]:
-    """Return the stability of the consensus with each number of niches."""
+    """Return the stability of the consensus with each number of niches, or 0 where one is only a border."""
     sampler = Sampler(embedding)
-    return np.array(
-        ordered_map(
-            lambda n: find_consensus(sampler, n, RUNS_TO_JUDGE, seed, n_jobs).stability,
-            candidates,
-            n_jobs=n_jobs,
-            progress="Numbers of niches",
-        )
-    )
+
+    def stability(n_clusters: int) -> float:
+        consensus = find_consensus(sampler, n_clusters, RUNS_TO_JUDGE, seed, n_jobs)
+        return 0.0 if consensus.mixture.has_blend() else consensus.stability
+
+    return np.array(ordered_map(stability, candidates, n_jobs=n_jobs, progress="Numbers of niches"))
 
 
 def most_stable(candidates: range, stability: NDArray[np.float64]) -> int:
-    """Return the largest number that is nearly as stable as the best: coarse splits are stable for free."""
-    return candidates[int(np.flatnonzero(stability >= stability.max() - _NEARLY_AS_STABLE)[-1])]
+    """Return the largest number that is stable, or nearly as stable as the best: coarse splits are for free."""
+    enough = min(_STABLE, stability.max() - _NEARLY_AS_STABLE)
+    return candidates[int(np.flatnonzero(stability >= enough)[-1])]
 
 
 def find_niches(
@@ -71,8 +70,8 @@ def find_niches(
     elif method == "leiden" or n_clusters is None:
         labels = methods.predict_all(methods.leiden(points, n_clusters, seed, resolution), points, n_jobs)
     elif method == "consensus":
-        mixture = find_consensus(Sampler(points), n_clusters, RUNS_TO_DECIDE, seed, n_jobs).mixture
-        labels = methods.predict_all(lambda block: mixture.scores(block).argmax(axis=0), points, n_jobs)
+        mixture = agreed = find_consensus(Sampler(points), n_clusters, RUNS_TO_DECIDE, seed, n_jobs).mixture
+        labels = methods.predict_all(lambda block: agreed.scores(block).argmax(axis=0), points, n_jobs)
     else:
         labels = methods.predict_all(
             getattr(methods, method)(points, n_clusters, seed % 2**32), points, n_jobs

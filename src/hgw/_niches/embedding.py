@@ -4,6 +4,9 @@ Which cell happens to lie where is noise, and it fills the finest band; tissue s
 So the directions are those with most energy in Phi_1 against Psi_0, and each band of each direction is shrunk
 by the share of its energy that noise alone would explain. Diffusion is linear, so the features are projected
 first and only the directions are diffused.
+
+The last components are context: the first ones again, averaged over the tissue far around. They say where a niche
+lies, which matters for the stage of a disease and not for which niche it is.
 """
 
 from collections.abc import Iterator
@@ -16,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from hgw._hypergraph.features import map_tiles, stored
+from hgw._hypergraph.features import Block, map_tiles, stored
 from hgw._hypergraph.sections import Section, Tissue
 from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
 from hgw._niches.signals import Sample, Signals, TileMap, draw_sample, second_moments
@@ -25,6 +28,8 @@ _RIDGE = 2.0  # in units of a feature's own noise; without it, directions fit th
 _SCALES = (0, 1, 2, 4, 8, 16, 32)
 _FOCAL_CELLS = 80  # an average over more cells than this blurs an islet or a plaque away
 _LEAST_SIGNAL_TO_NOISE = 4
+_COMPONENTS_A_CONTEXT = 5
+_CONTEXT_WIDTH = 32  # in cells; the context takes in about the square of this
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class Projection:
     scales: NDArray[np.intp]
     band_weights: NDArray[np.float64]
     """Bands x components."""
+    n_context: int
+    context_steps: int
     largest_misfit: float
     """What the patterns leave unexplained of all but one hyperedge in a thousand; see `misfit`."""
 
@@ -56,26 +63,45 @@ def fit_embedding(
     if not noise.any():
         raise ValueError("All features are constant, so there are no niches to find.")
     shifts = sample.shifts(signals, centre) if correct_sections else np.zeros_like(sample.section_means)
-    directions, patterns, strengths, largest_misfit = _find_directions(sample, shifts, noise, n_comps)
+    n_context = n_comps // _COMPONENTS_A_CONTEXT
+    directions, patterns, strengths, largest_misfit = _find_directions(
+        sample, shifts, noise, n_comps - n_context
+    )
     del sample
     scales, noise_energies = _choose_scales(signals.tissue, strengths)
-    embedding = project(signals, directions, centre + shifts, n_jobs)
-    band_weights = _band_weights(signals.tissue, embedding, scales, noise_energies, n_jobs)
-    filter_bands(signals.tissue, embedding, scales, band_weights, n_jobs)
+    n_local, n_context = len(strengths), min(n_context, len(strengths))
+    embedding = _project(signals, directions, centre + shifts, n_local + n_context, n_jobs)
+    mean_size = signals.tissue.incidence.nnz / signals.tissue.n_cells
     projection = Projection(
-        centre, noise, directions, patterns, strengths, scales, band_weights, largest_misfit
+        centre,
+        noise,
+        directions,
+        patterns,
+        strengths,
+        scales,
+        band_weights=_band_weights(
+            signals.tissue, stored(embedding, n_local), scales, noise_energies, n_jobs
+        ),
+        n_context=n_context,
+        context_steps=int(np.ceil(_CONTEXT_WIDTH / np.sqrt(mean_size))),
+        largest_misfit=largest_misfit,
     )
+    filter_bands(signals.tissue, embedding, projection, n_jobs)
     return embedding, projection, shifts
 
 
-def project(
-    signals: Signals, directions: NDArray[np.float64], origins: NDArray[np.float64], n_jobs: int | None
+def _project(
+    signals: Signals,
+    directions: NDArray[np.float64],
+    origins: NDArray[np.float64],
+    room: int,
+    n_jobs: int | None,
 ) -> NDArray[np.float32]:
-    """Return the features, less their section's row of `origins`, times `directions`."""
+    """Return the features, less their section's row of `origins`, times `directions`, in `room` columns."""
     weights = directions.astype(np.float32)
 
-    def of_section(section: Section, tiles: TileMap) -> NDArray[np.float32]:
-        def part(columns: slice, tile: Tile) -> NDArray[np.float32]:
+    def of_section(section: Section, tiles: TileMap) -> NDArray[np.floating]:
+        def part(columns: slice, tile: Tile) -> NDArray[np.floating]:
             width = columns.stop - columns.start
             tile -= np.pad(origins[section.index, columns], (0, WIDTH - width)).astype(np.float32)
             return tile[:, :width] @ weights[columns]
@@ -83,39 +109,38 @@ def project(
         return reduce(iadd, tiles(part))
 
     task = signals.as_task(of_section, n_jobs)
-    return signals.field.collect(task, weights.shape[1], n_jobs=n_jobs, progress="Projecting features")
+    return signals.field.collect(task, room, n_jobs=n_jobs, progress="Projecting features")
 
 
 def filter_bands(
-    tissue: Tissue,
-    components: NDArray[np.float32],
-    scales: NDArray[np.intp],
-    band_weights: NDArray[np.float64],
-    n_jobs: int | None,
+    tissue: Tissue, embedding: NDArray[np.float32], projection: Projection, n_jobs: int | None
 ) -> None:
-    """Replace each component by the weighted sum of its bands."""
+    """Replace each projected component by the weighted sum of its bands, and fill in the context after them."""
+    scales, band_weights, n_local = projection.scales, projection.band_weights, len(projection.strengths)
     # Summed by parts, the weights of the bands become weights of the scales.
     scale_weights = np.pad(np.diff(band_weights, axis=0, prepend=0), [(0, 0), (0, WIDTH)]).astype(np.float32)
 
     def of_section(section: Section) -> None:
         def combine(columns: slice, tile: Tile) -> None:
-            total = np.zeros_like(tile)
+            total = new_tile(len(tile))
+            total[:] = 0
             for weights, level in zip(scale_weights, _levels(section, tile, scales), strict=True):
                 total += level * weights[columns.start : columns.start + WIDTH]
-            components[section.rows, columns] = total[:, : columns.stop - columns.start]
+            embedding[section.rows, columns] = total[:, : columns.stop - columns.start]
+            if (width := min(columns.stop, projection.n_context) - columns.start) > 0:
+                context = section.surround(total, projection.context_steps)[:, :width]
+                embedding[section.rows, n_local + columns.start : n_local + columns.start + width] = context
 
-        list(map_tiles(combine, stored(components), section, n_jobs=n_jobs))
+        list(map_tiles(combine, stored(embedding, n_local), section, n_jobs=n_jobs))
 
     list(tissue.map(of_section, n_jobs=n_jobs, progress="Weighting bands"))
 
 
 def misfit(
-    smooth: NDArray[np.float32], explained: NDArray[np.float32], noise: NDArray[np.float64]
+    smooth: NDArray[np.float32], explained: NDArray[np.floating], noise: NDArray[np.float64]
 ) -> NDArray[np.float32]:
     """Return each row's sum of squared residuals, in units of the `noise` of the features that have any."""
-    residuals = (smooth - explained) * np.divide(1, noise, out=np.zeros_like(noise), where=noise > 0).astype(
-        np.float32
-    )
+    residuals = (smooth - explained) * _reciprocal(noise).astype(np.float32)
     return np.einsum("ij,ij->i", residuals, residuals)
 
 
@@ -124,7 +149,7 @@ def _find_directions(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64], float]:
     biology = (sample.section_means - sample.mean - shifts).astype(np.float32)
     smooth = sample.smooth + biology[sample.sections]
-    per_noise = np.divide(1, noise, out=np.zeros_like(noise), where=noise > 0)
+    per_noise = _reciprocal(noise)
     coarse, fine = (second_moments(band) * np.outer(per_noise, per_noise) for band in (smooth, sample.fine))
     n = len(noise)
     ratios, vectors = eigh(coarse, fine + _RIDGE * np.eye(n), subset_by_index=[max(0, n - n_comps), n - 1])
@@ -168,7 +193,7 @@ def _choose_scales(
 
 def _band_weights(
     tissue: Tissue,
-    components: NDArray[np.float32],
+    components: list[Block],
     scales: NDArray[np.intp],
     noise_energies: NDArray[np.float64],
     n_jobs: int | None,
@@ -183,11 +208,15 @@ def _band_weights(
             ]
             return len(tile) * np.reshape(energies, (-1, WIDTH))[:, : columns.stop - columns.start]
 
-        return np.hstack(list(map_tiles(band_energies, stored(components), section, n_jobs=n_jobs)))
+        return np.hstack(list(map_tiles(band_energies, components, section, n_jobs=n_jobs)))
 
     energies = np.asarray(sum(tissue.map(of_section, n_jobs=n_jobs, progress="Measuring bands"))) + 1e-30
     weights = (1 - noise_energies[:, None] * energies[:1] / energies).clip(0)
-    return np.vstack([weights, np.ones(components.shape[1])])
+    return np.vstack([weights, np.ones(energies.shape[1])])
+
+
+def _reciprocal(noise: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.divide(1, noise, out=np.zeros_like(noise), where=noise > 0)
 
 
 def _levels(section: Section, tile: Tile, scales: NDArray[np.intp]) -> Iterator[Tile]:

@@ -30,7 +30,7 @@ def phate_layout(points: Floats, n_fit: int, seed: int, n_jobs: int | None) -> N
     with warnings.catch_warnings():
         # Both concern choices that we make: niches may be far apart, and the layout is drawn, not measured.
         warnings.filterwarnings("ignore", "Graph is disconnected|.*SGD-MDS may not have converged")
-        fitted = PHATE(knn=_KNN, n_landmark=_LANDMARKS, n_pca=None, random_state=seed % 2**32, verbose=0)
+        fitted = PHATE(knn=_KNN, n_landmark=_LANDMARKS, n_pca=None, random_state=seed % 2**32, verbose=-1)
         layout = fitted.fit_transform(sample)
     index = NearestNeighbors(n_neighbors=_PLACED_AMONG, algorithm="brute").fit(sample)
 

@@ -4,14 +4,18 @@ Arrays that hold several fits have the axes runs x components x cells, or the fi
 """
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import pdist, squareform
 
 Floats = NDArray[np.floating]
 
 _RIDGE = 1e-4
+_SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one
+_BLEND = 0.1  # the distance from the line, over its length
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,21 @@ class Mixture:
         means = memberships @ weighted / shares[..., None]
         total = (weighted.T @ points).astype(np.float64)
         within = total - (means * shares[..., None]).swapaxes(-1, -2) @ means
+        level = np.einsum("...ii", within)[..., None, None] / len(total)
+        within += _SHRINKAGE * (level * np.eye(len(total)) - within)
         # Each axis is floored by its own size, above the rounding of the float32 sums.
         return cls(shares, means, within + np.diag(_RIDGE * total.diagonal() + 1e-12))
+
+    def has_blend(self) -> bool:
+        """Say whether a component lies on the line between two others, as the smoothed border of two niches does."""
+        means = np.linalg.solve(np.linalg.cholesky(self.covariance), self.means.T).T
+        squares = squareform(pdist(means, "sqeuclidean"))
+        for i, j in combinations(range(len(means)), 2):
+            length, (to_i, to_j) = squares[i, j] + 1e-30, np.delete(squares[[i, j]], [i, j], axis=1)
+            along = ((to_i - to_j + length) / (2 * length)).clip(0, 1)
+            if ((1 - along) * to_i + along * to_j - along * (1 - along) * length < _BLEND**2 * length).any():
+                return True
+        return False
 
     def scores(self, points: Floats) -> Floats:
         """Return each component's log posterior for each point, up to a constant for the point."""

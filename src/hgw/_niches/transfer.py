@@ -30,7 +30,7 @@ def embed_query(
     """
     centre, patterns = projection.centre[shared], projection.patterns[shared].astype(np.float32)
     weights = _without_missing(projection, shared).astype(np.float32)
-    sample = draw_sample(signals, n_jobs)
+    sample, n_local = draw_sample(signals, n_jobs), weights.shape[1]
     origins = centre + (sample.shifts(signals, centre) if correct_sections else 0 * sample.section_means)
     # A shallower slide is noisier all over, which is not novelty.
     noise = np.maximum(projection.noise[shared], sample.noise())
@@ -48,7 +48,7 @@ def embed_query(
         components = reduce(iadd, tiles(lambda columns, tile: centred(columns, tile) @ weights[columns]))
         in_order = np.arange(len(components))
         own = Section(section.index, in_order, section.plan, section.sizes)
-        smooth = np.hstack(list(map_tiles(smoothed, stored(components), own, n_jobs=1)))
+        smooth = np.hstack(list(map_tiles(smoothed, stored(components, n_local), own, n_jobs=1)))
 
         def unexplained(columns: slice, tile: Tile) -> NDArray[np.float32]:
             return misfit(
@@ -58,9 +58,9 @@ def embed_query(
         return np.column_stack([components, reduce(iadd, tiles(unexplained))])
 
     task = signals.as_task(of_section, n_jobs)
-    both = signals.field.collect(task, weights.shape[1] + 1, n_jobs=n_jobs, progress="Projecting features")
-    embedding = np.ascontiguousarray(both[:, :-1])
-    filter_bands(signals.tissue, embedding, projection.scales, projection.band_weights, n_jobs)
+    both = signals.field.collect(task, n_local + 1, n_jobs=n_jobs, progress="Projecting features")
+    embedding = np.pad(both[:, :-1], [(0, 0), (0, projection.n_context)])
+    filter_bands(signals.tissue, embedding, projection, n_jobs)
     # With no more features than components nothing is left over but rounding, hence the floor.
     limit = _MARGIN * max(projection.largest_misfit, 1) * np.count_nonzero(noise)
     return embedding, both[:, -1] > limit

@@ -44,7 +44,7 @@ def niche_clusters(
         or older than the features.
     n_clusters
         The number of niches, up to 200. By default the largest number whose niches all come back from fit to
-        fit about as well as those of any; :func:`hgw.pl.niche_stability` shows the curve.
+        fit, and are more than borders between others; :func:`hgw.pl.niche_stability` shows the curve.
     method
         `"consensus"` of 120 Gaussian mixtures; `"spectral"`, as in the paper; one `"gmm"`; `"kmeans"`; or
         `"leiden"`.

@@ -9,7 +9,7 @@ from hgw._execution.memory import require_memory
 from hgw._niches.embedding import fit_embedding
 from hgw._niches.signals import sample_bytes
 
-DEFAULT_COMPONENTS = 30
+DEFAULT_COMPONENTS = 40
 
 
 def niche_embedding(
@@ -34,7 +34,8 @@ def niche_embedding(
     data
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`.
     n_comps
-        The number of components, or as many as the features span if that is less.
+        The number of components, or fewer if the features do not span as many. The last fifth are context:
+        the first ones averaged over about a thousand cells around. Clustering and PHATE leave them out.
     correct_sections
         Whether to remove the part of each section's offset that looks technical. The part that looks like a
         different mix of the same tissue stays, and so do the counts of labels.
@@ -54,8 +55,8 @@ def niche_embedding(
     The copy, or `None`. It writes:
 
     - `obsm["X_niche"]`: cells x components, the strongest first, float32.
-    - `uns["X_niche"]`: the parameters, the `"projection"` with its scales and band weights, and the
-      `"section_shifts"` that were removed.
+    - `uns["X_niche"]`: the parameters, the `"projection"` with its scales and band weights, the
+      `"section_shifts"` that were removed, and `"n_local"`, the number of components before the context.
 
     Examples
     --------
