@@ -300,3 +300,16 @@ def test_bad_arguments_are_named_and_change_nothing(arguments, error, message):
     with pytest.raises(error, match=message):
         hgw.tl.niche_features(adata, **arguments)
     assert slots(adata) == before
+
+
+def test_a_section_whose_rows_are_shared_among_threads_gives_the_same(monkeypatch):
+    def coefficients():
+        adata = hgw.pp.lift_hypergraph(small_tissue(900), library_key=False, copy=True, n_jobs=2)
+        hgw.tl.niche_features(adata, n_jobs=2)
+        hgw.tl.hyperedge_wavelets(adata, n_jobs=2)
+        return adata.obsm["X_wavelets"]
+
+    whole = coefficients()
+    monkeypatch.setattr("hgw._hypergraph.tiles._GROUPS_A_TASK", 25)
+    monkeypatch.setattr("hgw._hypergraph.order._CELLS_A_TASK", 128)
+    assert_array_equal(coefficients(), whole)

@@ -51,7 +51,7 @@ def read_feature_bands(
     features = open_features(adata, wavelet_source(adata, key), None)
     column, name = _locate(features.columns, feature)
     tissue = features.field.tissue
-    section = tissue.section([rows[0] in cells for cells in tissue.cells].index(True))
+    section = tissue.section([rows[0] in cells for cells in tissue.cells].index(True), n_jobs=1)
     for block in features.field.blocks:
         if column < block.n_columns:
             break

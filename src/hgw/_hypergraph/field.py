@@ -60,7 +60,7 @@ class Field:
 
         batches = _batches(self.tissue.cells, most_cells)
         for results in portable_results(
-            partial(_run, task), pack, batches, reads=self.on_disk, n_jobs=n_jobs, progress=progress
+            partial(_run, task, n_jobs), pack, batches, reads=self.on_disk, n_jobs=n_jobs, progress=progress
         ):
             yield from results
 
@@ -82,7 +82,7 @@ class _Batch:
     fits: bool
 
 
-def _run(task: Task[R], batch: _Batch) -> list[tuple[NDArray[np.intp], R]]:
+def _run(task: Task[R], n_jobs: int | None, batch: _Batch) -> list[tuple[NDArray[np.intp], R]]:
     """Read a batch once for all its sections or, if it is one large section, a block of columns at a time."""
     blocks: list[Block] = []
     for block in batch.field.blocks:
@@ -91,7 +91,9 @@ def _run(task: Task[R], batch: _Batch) -> list[tuple[NDArray[np.intp], R]]:
         else:
             step = WIDTH * -(-block.n_columns // (WIDTH * _COLUMN_BLOCKS))  # whole tiles, as in memory
             blocks += map(block.narrowed, spans(block.n_columns, max(WIDTH, step)))
-    sections = [replace(batch.field.tissue.section(i), index=index) for i, index in enumerate(batch.indices)]
+    sections = [
+        replace(batch.field.tissue.section(i, n_jobs), index=index) for i, index in enumerate(batch.indices)
+    ]
     return [(batch.rows[section.rows], task(blocks, section)) for section in sections]
 
 

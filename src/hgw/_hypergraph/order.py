@@ -4,30 +4,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hgw._execution.jit import kernel
+from hgw._execution.pool import ordered_map, spans
+
+_CELLS_A_TASK = 2**17
 
 
-def spatial_order(points: NDArray[np.float64]) -> NDArray[np.intp]:
+def spatial_order(points: NDArray[np.float64], n_jobs: int | None) -> NDArray[np.intp]:
     """Return the order of the leaves of a k-d tree that splits at powers of two.
 
     Every aligned run of 2, 4, 8, ... cells is then a compact patch. The sums in `plan` share work within such
     runs, and `voronoi` searches their bounding boxes.
     """
-    return _tree_order(np.array(points.T, dtype=np.float64, order="C"))
+    axes, order = np.array(points.T, dtype=np.float64, order="C"), np.arange(len(points))
+    _split(axes, order, 0, len(order), _CELLS_A_TASK)
+    runs = spans(len(order), _CELLS_A_TASK)
+    ordered_map(lambda run: _split(axes, order, run.start, run.stop, 2), runs, n_jobs=n_jobs)
+    return order
 
 
 @kernel
-def _tree_order(axes: NDArray[np.float64]) -> NDArray[np.intp]:
-    n = axes.shape[1]
-    order = np.arange(n)
+def _split(axes: NDArray[np.float64], order: NDArray[np.intp], first: int, last: int, leaf: int) -> None:
     size = 1
-    while size < n:
+    while size < last - first:
         size *= 2
-    while size > 2:
-        for start in range(0, n - size // 2, size):
-            stop = min(start + size, n)
+    while size > leaf:
+        for start in range(first, last - size // 2, size):
+            stop = min(start + size, last)
             _select(axes, order, _longest_axis(axes, start, stop), start, stop, start + size // 2)
         size //= 2
-    return order
 
 
 @kernel

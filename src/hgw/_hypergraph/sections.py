@@ -27,11 +27,13 @@ class Section:
     rows: NDArray[np.intp]
     plan: Plan
     sizes: NDArray[np.float32]
+    n_jobs: int | None
+    """The threads for one sum, where tiles do not already keep them busy."""
 
     @property
     def walk(self) -> Walk:
         """The walk of the cells, which is also that of the hyperedges: a k-hop lift is its own dual."""
-        summation = partial(sum_members, self.plan)
+        summation = partial(sum_members, self.plan, n_jobs=self.n_jobs)
         return Walk(summation, summation, 1 / self.sizes, self.sizes)
 
     def sum(self, values: Tile) -> Tile:
@@ -44,8 +46,11 @@ class Section:
 
     def smooth(self, values: Tile, steps: int = 1) -> Tile:
         """Return De^-1 P^`steps` De `values`: the walk, applied to amounts per cell, which keeps a constant."""
-        for _ in range(2 * steps):
-            values = self.mean(values)
+        on_cells, out, scale = new_tile(len(values)), new_tile(len(values)), 1 / self.sizes
+        for _ in range(steps):
+            sum_members(self.plan, values, scale, on_cells, self.n_jobs)
+            sum_members(self.plan, on_cells, scale, out, self.n_jobs)
+            values = out
         return values
 
     def surround(self, values: Tile, steps: int) -> Tile:
@@ -56,13 +61,13 @@ class Section:
         stretch = np.float32(np.cosh(np.arccosh(_DAMPING) / (2 * steps))) / self.sizes
         previous, current, spare = values, self._scaled_sum(values, stretch), new_tile(len(values))
         for _ in range(2 * steps - 1):
-            sum_members(self.plan, current, 2 * stretch, spare)
+            sum_members(self.plan, current, 2 * stretch, spare, self.n_jobs)
             previous, current = current, np.subtract(spare, previous, out=previous)
         return np.divide(current, _DAMPING, out=current)
 
     def _scaled_sum(self, values: Tile, scale: NDArray[np.floating]) -> Tile:
         out = new_tile(len(self.rows))
-        sum_members(self.plan, values, scale, out)
+        sum_members(self.plan, values, scale, out, self.n_jobs)
         return out
 
 
@@ -80,24 +85,32 @@ class Tissue:
         """The number of cells, and of hyperedges."""
         return self.incidence.shape[0]
 
-    def section(self, index: int) -> Section:
+    def section(self, index: int, n_jobs: int | None) -> Section:
         """Return one section, which is ordered and planned the first time."""
         if index not in self._planned:
-            self._planned[index] = self._plan(index)
+            self._planned[index] = self._plan(index, n_jobs)
         return self._planned[index]
 
-    def _plan(self, index: int) -> Section:
+    def _plan(self, index: int, n_jobs: int | None) -> Section:
         rows = self.cells[index]
         if self.points is not None:
-            rows = rows[spatial_order(self.points[rows])]
+            rows = rows[spatial_order(self.points[rows], n_jobs)]
         sizes = self.incidence.indptr[rows + 1] - self.incidence.indptr[rows]
-        return Section(index, rows, make_plan(self.incidence, rows, rows), sizes.astype(np.float32))
+        return Section(index, rows, make_plan(self.incidence, rows, rows), sizes.astype(np.float32), n_jobs)
 
     def map(self, task: Callable[[Section], R], *, n_jobs: int | None, progress: str) -> Iterator[R]:
         """Yield the result of `task` for each section."""
         return map_sections(
-            lambda index: task(self.section(index)), self.cells, n_jobs=n_jobs, progress=progress
+            lambda index: task(self.section(index, n_jobs)), self.cells, n_jobs=n_jobs, progress=progress
         )
+
+    def patch(self, n_cells: int, n_jobs: int | None) -> Section:
+        """Return the largest section, or a compact piece of it that has no more than `n_cells`."""
+        section = self.section(int(np.argmax([len(cells) for cells in self.cells])), n_jobs)
+        if len(section.rows) <= n_cells:
+            return section
+        rows = section.rows[:n_cells]
+        return Tissue(self.incidence[rows][:, rows], [np.arange(n_cells)], None).section(0, n_jobs)
 
     def part(self, indices: range) -> tuple["Tissue", NDArray[np.intp]]:
         """Return some sections as a tissue of their own, and its cells' rows in this one."""

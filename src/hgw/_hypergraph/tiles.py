@@ -13,6 +13,7 @@ from numba.extending import intrinsic, models, register_model
 from numpy.typing import DTypeLike, NDArray
 
 from hgw._execution.jit import kernel
+from hgw._execution.pool import ordered_map, spans
 from hgw._hypergraph.plan import Plan
 
 WIDTH = 32
@@ -20,6 +21,7 @@ Tile = NDArray[np.floating]
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 12
+_GROUPS_A_TASK = 2**13
 _ROUNDING = 5e-7  # a spread below this share of the value is a few float32 roundings of a constant
 
 
@@ -108,9 +110,22 @@ def _prefetch(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     return types.void(matrix, types.intp, types.intp), emit
 
 
-@kernel
-def sum_members(plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile) -> None:
+def sum_members(
+    plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, n_jobs: int | None = 1
+) -> None:
     """Set each row of `out` to its `scale` times the sum of its members' rows of `source`."""
+    n_groups = len(plan.fetch_until)
+    if n_groups <= _GROUPS_A_TASK:
+        _sum_groups(plan, source, scale, out, 0, n_groups)
+        return
+    runs = spans(n_groups, _GROUPS_A_TASK)
+    ordered_map(lambda run: _sum_groups(plan, source, scale, out, run.start, run.stop), runs, n_jobs=n_jobs)
+
+
+@kernel
+def _sum_groups(
+    plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, first: int, last: int
+) -> None:
     starts, members, fetch_until, fetches = plan
 
     def add_node(total: Any, node: int) -> Any:
@@ -120,8 +135,8 @@ def sum_members(plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile
             i += np.uint64(1)
         return total
 
-    row = fetched = 0
-    for group in range(len(fetch_until)):
+    row, fetched = 8 * first, fetch_until[first - 1] if first else 0
+    for group in range(first, last):
         of_eight = add_node(_full(out, 0), 15 * group)
         for half in range(15 * group + 1, 15 * group + 15, 7):
             of_four = add_node(of_eight, half)

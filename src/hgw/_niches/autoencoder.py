@@ -56,7 +56,7 @@ def autoencode(
     centre, spread = sample.mean(axis=0, dtype=np.float64), sample.std(axis=0, dtype=np.float64)
     spread[spread < 1e-6 * (1 + np.abs(centre))] = 1
     # Sections list their cells along a space-filling curve, so a run of them is a patch.
-    curve = np.concatenate([tissue.section(index).rows for index in range(len(tissue.cells))])
+    curve = np.concatenate([tissue.section(index, n_jobs=1).rows for index in range(len(tissue.cells))])
     roots = np.sqrt(np.diff(graph.indptr) + 1, dtype=np.float32)
 
     def batch(centres: NDArray[np.intp]) -> _Batch:

@@ -28,6 +28,7 @@ _RIDGE = 2.0  # in units of a feature's own noise; without it, directions fit th
 _SCALES = (0, 1, 2, 4, 8, 16, 32)
 _FOCAL_CELLS = 80  # an average over more cells than this blurs an islet or a plaque away
 _LEAST_SIGNAL_TO_NOISE = 4
+_PATCH_CELLS = 2**15  # enough to measure what the walk does to noise
 _COMPONENTS_A_CONTEXT = 5
 _CONTEXT_WIDTH = 32  # in cells; the context takes in about the square of this
 
@@ -68,7 +69,7 @@ def fit_embedding(
         sample, shifts, noise, n_comps - n_context
     )
     del sample
-    scales, noise_energies = _choose_scales(signals.tissue, strengths)
+    scales, noise_energies = _choose_scales(signals.tissue.patch(_PATCH_CELLS, n_jobs), strengths)
     n_local, n_context = len(strengths), min(n_context, len(strengths))
     embedding = _project(signals, directions, centre + shifts, n_local + n_context, n_jobs)
     mean_size = signals.tissue.incidence.nnz / signals.tissue.n_cells
@@ -166,13 +167,12 @@ def _find_directions(
 
 
 def _choose_scales(
-    tissue: Tissue, strengths: NDArray[np.float64]
+    section: Section, strengths: NDArray[np.float64]
 ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Return the scales, and the energy that noise leaves in each detail band for 1 in the finest.
 
     The bank stops before it would blur focal niches, unless the two strongest directions are still mostly noise.
     """
-    section = tissue.section(int(np.argmax([len(cells) for cells in tissue.cells])))
     white = new_tile(len(section.rows))
     white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
     left, energies = [], []

@@ -90,11 +90,25 @@ def fit_mixtures(
     points: Floats, weights: Floats, n_components: int, n_runs: int, random: np.random.Generator
 ) -> Mixture:
     """Fit `n_runs` mixtures by expectation-maximisation, each from its own k-means."""
-    from sklearn.cluster import kmeans_plusplus
-
-    seeds = random.integers(2**31, size=n_runs)
-    centres = [kmeans_plusplus(points, n_components, sample_weight=weights, random_state=s)[0] for s in seeds]
-    mixtures = Mixture.fit(points, weights, lloyd(points, weights, np.stack(centres), 10)[0])
+    centres = _spread_centres(points, weights, n_components, n_runs, random)
+    mixtures = Mixture.fit(points, weights, lloyd(points, weights, centres, 10)[0])
     for _ in range(20):
         mixtures = Mixture.fit(points, weights, mixtures.posteriors(points))
     return mixtures
+
+
+def _spread_centres(
+    points: Floats, weights: Floats, n_centres: int, n_runs: int, random: np.random.Generator
+) -> Floats:
+    """Return greedy k-means++ centres for all runs at once. scikit-learn's take a run at a time and hold the GIL."""
+    squares, runs, chosen = np.einsum("ij,ij->i", points, points), np.arange(n_runs), []
+    nearest = np.full((n_runs, len(points)), 4 * squares.max() + 1e-30, points.dtype)
+    for drawn in range(n_centres):
+        cumulative = np.cumsum(nearest * weights, axis=1)
+        marks = random.random((n_runs, 2 + int(np.log(n_centres)) if drawn else 1)) * cumulative[:, -1:]
+        tried = np.array(list(map(np.searchsorted, cumulative, marks)))
+        distances = (squares + squares[tried, None] - 2 * points[tried] @ points.T).clip(0, nearest[:, None])
+        best = (distances @ weights).argmin(axis=1)
+        nearest = distances[runs, best]
+        chosen.append(tried[runs, best])
+    return points[np.transpose(chosen)]

@@ -1,5 +1,6 @@
 """Putting new sections through a reference's embedding, and noticing what the reference has never seen."""
 
+from dataclasses import replace
 from functools import reduce
 from operator import iadd
 
@@ -46,8 +47,7 @@ def embed_query(
             return section.smooth(tile)[:, : columns.stop - columns.start]
 
         components = reduce(iadd, tiles(lambda columns, tile: centred(columns, tile) @ weights[columns]))
-        in_order = np.arange(len(components))
-        own = Section(section.index, in_order, section.plan, section.sizes)
+        own = replace(section, rows=np.arange(len(components)))
         smooth = np.hstack(list(map_tiles(smoothed, stored(components, n_local), own, n_jobs=1)))
 
         def unexplained(columns: slice, tile: Tile) -> NDArray[np.float32]:

@@ -116,8 +116,8 @@ def lift_hypergraph(
             rows = cells[index]
             own = None if points is None else points[rows]
             if connect is not None and own is not None:
-                return graphs.build_graph(own, connect, prune=prune)
-            return graphs.adopt_graph(own, stored[rows][:, rows], prune=prune)
+                return graphs.build_graph(own, connect, prune=prune, n_jobs=n_jobs)
+            return graphs.adopt_graph(own, stored[rows][:, rows], prune=prune, n_jobs=n_jobs)
 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", SparseEfficiencyWarning)  # from squidpy's builders
