@@ -1,4 +1,4 @@
-"""Build with `sphinx-build -W docs docs/_build`. Add `-D nb_execution_mode=off` to skip the tutorials."""
+"""Build with `sphinx-build -W docs docs/_build/html`; `-D nb_execution_mode=off` skips the tutorials."""
 
 import os
 import posixpath
@@ -24,7 +24,7 @@ extensions = [
     "sphinx.ext.napoleon",
     "sphinx_copybutton",
 ]
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "jupyter_execute"]
 templates_path = ["_templates"]
 
 default_role = "literal"
@@ -35,7 +35,6 @@ napoleon_google_docstring = False
 # Our Returns sections are prose, which napoleon would otherwise read as a list of types.
 napoleon_custom_sections = ["Returns"]
 
-myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 
 nb_execution_in_temp = True
