@@ -124,7 +124,8 @@ def compare(name, adata):
     np.testing.assert_array_less(np.quantile(np.abs(features - their_features)[::97], 0.999), 1e-3)
     plain = np.array([lift_time, features_time, wavelets_time])
     table = pd.DataFrame({"hgw": [*mine, mine.sum()], "SciPy": [*plain, plain.sum()]})
-    table.index, table["ratio"] = ["lift", "features", "wavelets", "all"], table["SciPy"] / table["hgw"]
+    table.index = ["lift", "features", "wavelets", "all"]
+    table["ratio"] = table["SciPy"] / table["hgw"]
     additions = 2 * SCALES[-1] * incidence.nnz * features.shape[1] / 1e9
     print(f"Cells {name}, {features.shape[1]} features, seconds:\n{table.round(2)}")
     print(

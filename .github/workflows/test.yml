@@ -48,3 +48,26 @@ jobs:
       - run: pip install torch --index-url https://download.pytorch.org/whl/cpu
       - run: pip install -e ".[test,gnn]"
       - run: pytest tests/stages/test_autoencoder.py
+
+  wheel-at-lower-bounds:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv && uv build && uv venv
+      - run: uv pip compile pyproject.toml --resolution lowest-direct -o bounds.txt
+      - run: uv pip install -c bounds.txt "$(echo dist/*.whl)[test]"
+      - run: rm -r src && .venv/bin/hgw demo && .venv/bin/pytest
+
+  docs:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+          cache: pip
+      - run: pip install ".[docs]"
+      - run: sphinx-build -W docs docs/_build/html

@@ -105,6 +105,15 @@ def test_stability_finds_the_true_number(n_layers, foci):
     assert list(adata.uns["niche"]["stability"]["n_clusters"]) == list(range(2, 8))
 
 
+def test_the_border_of_two_layers_is_no_third_niche_however_stable():
+    adata = hgw.datasets.simulate_tissue(9000, n_layers=2, islets=False, plaques=False, rng=50)
+    hgw.tl.niches(adata, library_key="section", max_clusters=3)
+    three = adata.uns["niche"]["stability"].iloc[-1]
+    assert three["stability"] > 0.8
+    assert three["has_border"]
+    assert adata.obs["niche"].nunique() == 2
+
+
 @pytest.mark.parametrize("method", ["spectral", "gmm", "kmeans", "leiden"])
 def test_every_method_finds_the_niches_and_follows_the_seed(adata, method):
     adata = adata[::3].copy()

@@ -13,6 +13,7 @@ PUBLIC = {
     for space in NAMESPACES
     for name in getattr(hgw, space).__all__
 }
+CLASSES = {"Hypergraph": hgw.Hypergraph, **{name: getattr(hgw.kernels, name) for name in hgw.kernels.__all__}}
 FUNCTIONS = {name: value for name, value in PUBLIC.items() if inspect.isfunction(value)}
 
 # One name, and one default, for one meaning.
@@ -61,9 +62,7 @@ def test_every_parameter_and_the_result_are_documented(name):
     assert {"Returns", *inspect.signature(FUNCTIONS[name]).parameters} <= documented
 
 
-EXAMPLES = {
-    name: value for name, value in {**PUBLIC, "Hypergraph": hgw.Hypergraph}.items() if ">>>" in value.__doc__
-}
+EXAMPLES = {name: value for name, value in {**PUBLIC, **CLASSES}.items() if ">>>" in value.__doc__}
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

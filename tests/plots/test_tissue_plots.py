@@ -236,9 +236,8 @@ def test_bad_arguments_are_named_before_a_figure_opens(tissue, name, arguments, 
 
 
 def test_a_spatialdata_is_mapped_by_its_shapes():
-    from spatialdata.models import ShapesModel, TableModel
-
     from spatialdata import SpatialData
+    from spatialdata.models import ShapesModel, TableModel
 
     points = np.array([[0.0, 0], [10, 0], [0, 10]])
     obs = pd.DataFrame(

@@ -3,11 +3,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from spatialdata import SpatialData
 from spatialdata.models import Labels2DModel, PointsModel, ShapesModel, TableModel
 from spatialdata.transformations import Affine, Identity
 
 import hgw
-from spatialdata import SpatialData
 
 SIDE, PITCH = 14, 5
 TURNED = np.array([[0, -2, 500], [2, 0, 30], [0, 0, 1.0]])

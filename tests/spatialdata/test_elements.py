@@ -3,12 +3,12 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
+import spatialdata as sd
 from anndata import AnnData
 from spatialdata.models import Labels3DModel, TableModel
 from spatialdata.transformations import Identity, Scale, Translation, set_transformation
 
 import hgw
-import spatialdata as sd
 from hgw._data import centroids
 
 

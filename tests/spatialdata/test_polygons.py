@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+import spatialdata as sd
 from anndata import AnnData
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_hex
 
 import hgw
-import spatialdata as sd
 
 
 def lifted(points, niches):

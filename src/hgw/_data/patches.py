@@ -9,8 +9,7 @@ from hgw._data.cell_types import read_ordered_niches
 from hgw._data.drawing import read_lifted
 from hgw._data.hypergraph import lift_behind
 from hgw._data.lineage import lineage
-from hgw._data.profiles import check_replaceable
-from hgw._data.records import write_record
+from hgw._data.records import check_replaceable, write_record
 from hgw._niches.shapes import find_patches
 
 

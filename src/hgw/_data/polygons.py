@@ -20,7 +20,6 @@ from hgw._niches.outlines import outline_patches
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
-
     from spatialdata import SpatialData
 
 _PLANE = ("x", "y")

@@ -12,7 +12,6 @@ from anndata.utils import make_index_unique
 from hgw._data.arguments import as_list, check_key
 from hgw._data.cell_types import feature_params
 from hgw._data.expression import Expression, median_total, open_expression
-from hgw._data.records import find_record
 
 
 def find_genes(
@@ -59,9 +58,3 @@ def read_marker_values(
             )
         expression = expression.logged(survey.totals, median_total(survey.totals))
     return expression if wanted is None else expression.take(wanted)
-
-
-def check_replaceable(adata: AnnData, key: str, field: str) -> None:
-    """Raise a `ValueError` if `uns[key]` is a result of another kind than those that have this `field`."""
-    if (record := find_record(adata, key)) is not None and field not in record:
-        raise ValueError(f"`key_added={key!r}` would overwrite another kind of result. Choose another name.")

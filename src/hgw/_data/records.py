@@ -39,6 +39,12 @@ def read_record(adata: AnnData, key: str, *, made_by: str) -> Mapping[str, Any]:
     return record
 
 
+def check_replaceable(adata: AnnData, key: str, field: str) -> None:
+    """Raise a `ValueError` if `uns[key]` is a result of another kind than those that have this `field`."""
+    if (record := find_record(adata, key)) is not None and field not in record:
+        raise ValueError(f"`key_added={key!r}` would overwrite another kind of result. Choose another name.")
+
+
 def _as_written(value: Any) -> Any:
     """Undo what a file changes: zarr returns text in a type that NumPy cannot cast to `str`."""
     if isinstance(value, Mapping):

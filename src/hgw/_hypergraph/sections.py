@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from hgw._execution.pool import count_workers, ordered_results
 from hgw._hypergraph.diffusion import Walk
@@ -116,10 +117,14 @@ class Tissue:
         """Return some sections as a tissue of their own, and its cells' rows in this one."""
         rows = np.sort(np.concatenate([self.cells[index] for index in indices]))
         cells = [np.searchsorted(rows, self.cells[index]) for index in indices]
-        incidence = self.incidence[rows].astype(bool)
-        incidence = incidence[:, rows]
-        if incidence.nnz != (self.incidence.indptr[rows + 1] - self.incidence.indptr[rows]).sum():
+        # Indexing the columns would take time in proportion to the whole atlas, for every part.
+        own, places = self.incidence[rows], np.zeros(self.n_cells, np.int32)
+        places[rows] = np.arange(1, len(rows) + 1)
+        if not (members := places[own.indices]).all():
             raise ValueError("A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again.")
+        incidence = sparse.csr_array(
+            (np.ones(own.nnz, bool), members - 1, own.indptr), (len(rows), len(rows))
+        )
         return Tissue(incidence, cells, None if self.points is None else self.points[rows]), rows
 
 

@@ -33,19 +33,21 @@ class Niches:
 
 def measure_stability(
     embedding: Floats, candidates: range, seed: int, n_jobs: int | None
-) -> NDArray[np.float64]:
-    """Return the stability of the consensus with each number of niches, or 0 where one is only a border."""
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return the stability with each number of niches, and whether one of them is only the border of two."""
     sampler = Sampler(embedding)
 
-    def stability(n_clusters: int) -> float:
+    def judge(n_clusters: int) -> tuple[float, bool]:
         consensus = find_consensus(sampler, n_clusters, RUNS_TO_JUDGE, seed, n_jobs)
-        return 0.0 if consensus.mixture.has_blend() else consensus.stability
+        return consensus.stability, consensus.mixture.has_blend()
 
-    return np.array(ordered_map(stability, candidates, n_jobs=n_jobs, progress="Numbers of niches"))
+    verdicts = np.array(ordered_map(judge, candidates, n_jobs=n_jobs, progress="Numbers of niches"))
+    return verdicts[:, 0], verdicts[:, 1].astype(bool)
 
 
-def most_stable(candidates: range, stability: NDArray[np.float64]) -> int:
+def most_stable(candidates: range, stability: NDArray[np.float64], has_border: NDArray[np.bool_]) -> int:
     """Return the largest number that is stable, or nearly as stable as the best: coarse splits are for free."""
+    stability = np.where(has_border, -1, stability)
     enough = min(_STABLE, stability.max() - _NEARLY_AS_STABLE)
     return candidates[int(np.flatnonzero(stability >= enough)[-1])]
 

@@ -51,6 +51,12 @@ def niche_stability(
     panels = open_panels(ax, (3.4, 2.2))
     (ax,) = panels.axes
     ax.plot(curve["n_clusters"], curve["stability"], "o-", color=_INK, markersize=3.5, linewidth=1.2)
+    if len(ruled_out := curve[curve["has_border"]]):
+        label = "a niche is only a border"
+        ax.scatter(
+            ruled_out["n_clusters"], ruled_out["stability"], 16, "white", ec=_INK, zorder=3, label=label
+        )
+        ax.legend(frameon=False, fontsize=FONT, handletextpad=0)
     ax.axvline(chosen, color=_ACCENT, linestyle="--", linewidth=0.9, zorder=1)
     ax.text(
         chosen,

@@ -14,7 +14,7 @@ from hgw._data.arguments import Seed, as_list, check_slot_name, listing, resolve
 from hgw._data.cohort import Cohort, read_cohort
 from hgw._data.containers import Data, editing
 from hgw._data.niches import read_niches
-from hgw._data.profiles import check_replaceable
+from hgw._data.records import check_replaceable
 from hgw._data.stages import ABUNDANCE, write_abundance
 from hgw._niches.abundance import FEWEST_DF, estimate_effects, find_changes, make_design
 

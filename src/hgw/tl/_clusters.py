@@ -93,9 +93,9 @@ def niche_clusters(
         number, stability = n_clusters, None
         if n_clusters is None and resolution is None:
             candidates = range(2, min(max_clusters, adata.n_obs) + 1)
-            curve = measure_stability(embedding, candidates, seed, n_jobs)
-            number = most_stable(candidates, curve)
-            stability = pd.DataFrame({"n_clusters": candidates, "stability": curve})
+            curve, has_border = measure_stability(embedding, candidates, seed, n_jobs)
+            number = most_stable(candidates, curve, has_border)
+            stability = pd.DataFrame({"n_clusters": candidates, "stability": curve, "has_border": has_border})
         params = {
             "n_clusters": n_clusters,
             "method": method,

@@ -14,7 +14,7 @@ from hgw._data import keys
 from hgw._data.arguments import Seed, as_list, check_choice, check_slot_name, listing, resolve_seed
 from hgw._data.cell_features import open_cell_features
 from hgw._data.containers import Data, editing
-from hgw._data.profiles import check_replaceable
+from hgw._data.records import check_replaceable
 from hgw._data.stages import COMPARISON, write_comparison
 from hgw._data.trials import DEFAULT_CELLS, DEFAULT_PENALTY, check_penalty, open_representation, read_trials
 from hgw._execution.memory import require_memory
