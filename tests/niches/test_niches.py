@@ -106,7 +106,7 @@ def test_stability_finds_the_true_number(n_layers, foci):
 
 
 def test_the_border_of_two_layers_is_no_third_niche_however_stable():
-    adata = hgw.datasets.simulate_tissue(9000, n_layers=2, islets=False, plaques=False, rng=50)
+    adata = hgw.datasets.simulate_tissue(15_000, n_layers=2, islets=False, plaques=False, rng=50)
     hgw.tl.niches(adata, library_key="section", max_clusters=3)
     three = adata.uns["niche"]["stability"].iloc[-1]
     assert three["stability"] > 0.8

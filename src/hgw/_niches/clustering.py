@@ -8,13 +8,16 @@ from scipy.linalg import solve_triangular
 
 from hgw._execution.pool import ordered_map, spans
 from hgw._niches import methods
-from hgw._niches.consensus import RUNS_TO_DECIDE, RUNS_TO_JUDGE, SPARE_COMPONENTS, Sampler, find_consensus
+from hgw._niches.consensus import SPARE_COMPONENTS, TO_DECIDE, TO_JUDGE, Sampler, find_consensus
 from hgw._niches.mixture import Floats, Mixture, one_hot
 from hgw._niches.tree import Tree, grow_tree
 
 METHODS = ("consensus", "spectral", "gmm", "kmeans", "leiden")
 
 _STABLE, _NEARLY_AS_STABLE = 0.8, 0.05
+_BORDER = (
+    0.1  # smoothing puts the cells of a border on the line between its two niches, or about this far off
+)
 _MODEL_SAMPLE = 20_000
 _CELLS_A_TASK = 2**15
 
@@ -37,12 +40,15 @@ def measure_stability(
     """Return the stability with each number of niches, and whether one of them is only the border of two."""
     sampler = Sampler(embedding)
 
-    def judge(n_clusters: int) -> tuple[float, bool]:
-        consensus = find_consensus(sampler, n_clusters, RUNS_TO_JUDGE, seed, n_jobs)
-        return consensus.stability, consensus.mixture.has_blend()
+    def judge(n_clusters: int) -> tuple[float, float]:
+        consensus = find_consensus(sampler, n_clusters, TO_JUDGE, seed, n_jobs)
+        return consensus.stability, consensus.mixture.least_offset()
 
-    verdicts = np.array(ordered_map(judge, candidates, n_jobs=n_jobs, progress="Numbers of niches"))
-    return verdicts[:, 0], verdicts[:, 1].astype(bool)
+    stability, offset = np.transpose(
+        ordered_map(judge, candidates, n_jobs=n_jobs, progress="Numbers of niches")
+    )
+    is_steadiest = stability >= stability.max() - _NEARLY_AS_STABLE
+    return stability, offset < np.where(is_steadiest, _BORDER, 2 * _BORDER)
 
 
 def most_stable(candidates: range, stability: NDArray[np.float64], has_border: NDArray[np.bool_]) -> int:
@@ -72,7 +78,7 @@ def find_niches(
     elif method == "leiden" or n_clusters is None:
         labels = methods.predict_all(methods.leiden(points, n_clusters, seed, resolution), points, n_jobs)
     elif method == "consensus":
-        mixture = agreed = find_consensus(Sampler(points), n_clusters, RUNS_TO_DECIDE, seed, n_jobs).mixture
+        mixture = agreed = find_consensus(Sampler(points), n_clusters, TO_DECIDE, seed, n_jobs).mixture
         labels = methods.predict_all(lambda block: agreed.scores(block).argmax(axis=0), points, n_jobs)
     else:
         labels = methods.predict_all(

@@ -15,11 +15,12 @@ from hgw._execution.pool import ordered_map
 from hgw._niches.mixture import Floats, Mixture, fit_mixtures, lloyd, one_hot
 
 SPARE_COMPONENTS = 4
-RUNS_TO_JUDGE, RUNS_TO_DECIDE = 40, 120
-"""Stability shows in fits that are merely good; labels that do not hang on the seed take the best of many."""
+# Numbers of fits, and of those that vote. Stability shows in fits that are merely good; labels that do not hang on
+# the seed take the best of many.
+TO_JUDGE, TO_DECIDE = (40, 20), (120, 30)
 
 _EXTRA_WIDTHS = (-1, 0, 1, 2)  # the means of k niches span k - 1 dimensions, not always the very first
-_RUNS_A_BATCH, _VOTERS = 5, 20
+_RUNS_A_BATCH = 5
 _CELLS_A_RUN, _CELLS_A_CLUSTER = 2500, 100
 _STARTS = 4
 
@@ -54,10 +55,10 @@ class Sampler:
 
 
 def find_consensus(
-    sampler: Sampler, n_clusters: int, n_runs: int, seed: int, n_jobs: int | None
+    sampler: Sampler, n_clusters: int, effort: tuple[int, int], seed: int, n_jobs: int | None
 ) -> Consensus:
     """Cluster an embedding whose components come in order of strength."""
-    size = max(_CELLS_A_RUN, _CELLS_A_CLUSTER * n_clusters)
+    (n_runs, n_voters), size = effort, max(_CELLS_A_RUN, _CELLS_A_CLUSTER * n_clusters)
     random = np.random.default_rng([seed, n_clusters])
     common, weights = sampler.draw(2 * size, n_clusters + SPARE_COMPONENTS, random)
 
@@ -70,7 +71,7 @@ def find_consensus(
 
     tasks = list(zip(cycle(_EXTRA_WIDTHS), random.spawn(n_runs // _RUNS_A_BATCH), strict=False))
     labels, spread = map(np.concatenate, zip(*ordered_map(batch, tasks, n_jobs=n_jobs), strict=True))
-    voters = one_hot(labels[np.argsort(spread, kind="stable")[:_VOTERS]], n_clusters)
+    voters = one_hot(labels[np.argsort(spread, kind="stable")[:n_voters]], n_clusters)
     # Through the pool, whose BLAS has one thread, so that the sums are the same wherever this is called from.
     return ordered_map(lambda runs: _agree(runs, common, weights), [voters], n_jobs=1)[0]
 

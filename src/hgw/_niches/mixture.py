@@ -15,7 +15,6 @@ Floats = NDArray[np.floating]
 
 _RIDGE = 1e-4
 _SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one
-_BLEND = 0.1  # the distance from the line, over its length
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,15 @@ class Mixture:
         # Each axis is floored by its own size, above the rounding of the float32 sums.
         return cls(shares, means, within + np.diag(_RIDGE * total.diagonal() + 1e-12))
 
-    def has_blend(self) -> bool:
-        """Say whether a component lies on the line between two others, as the smoothed border of two niches does."""
+    def least_offset(self) -> float:
+        """Return how near any component lies to the line between two others, as a share of that line's length."""
         means = np.linalg.solve(np.linalg.cholesky(self.covariance), self.means.T).T
-        squares = squareform(pdist(means, "sqeuclidean"))
+        squares, least = squareform(pdist(means, "sqeuclidean")), 1.0
         for i, j in combinations(range(len(means)), 2):
-            length, (to_i, to_j) = squares[i, j] + 1e-30, np.delete(squares[[i, j]], [i, j], axis=1)
-            along = ((to_i - to_j + length) / (2 * length)).clip(0, 1)
-            if ((1 - along) * to_i + along * to_j - along * (1 - along) * length < _BLEND**2 * length).any():
-                return True
-        return False
+            to_i, to_j = np.delete(squares[[i, j]], [i, j], axis=1) / (squares[i, j] + 1e-30)
+            along = ((to_i - to_j + 1) / 2).clip(0, 1)
+            least = ((1 - along) * to_i + along * to_j - along * (1 - along)).min(initial=least)
+        return float(np.sqrt(max(least, 0)))
 
     def scores(self, points: Floats) -> Floats:
         """Return each component's log posterior for each point, up to a constant for the point."""
