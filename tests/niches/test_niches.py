@@ -260,3 +260,29 @@ def test_the_islets_of_the_diabetes_cohort_are_a_niche(public_data):
     in_islet = is_endocrine.groupby(adata.obs["niche"], observed=True).transform("mean") > 0.5
     assert in_islet[is_endocrine].mean() > 0.8
     assert is_endocrine[in_islet].mean() > 0.7
+
+
+def strips(n_strips):
+    random = np.random.default_rng(0)
+    points = random.uniform(0, 1, (6000, 2))
+    adata = ad.AnnData(obs=pd.DataFrame(index=np.arange(6000).astype(str)), obsm={"spatial": points})
+    adata.obs["section"], adata.obs["domain"] = "one", (n_strips * points[:, 0]).astype(int)
+    return adata, random
+
+
+def test_a_wide_zone_in_which_two_types_mix_is_a_niche():
+    adata, random = strips(3)
+    adata.obs["type"] = np.where(random.random(6000) < adata.obs["domain"] / 2, "tumour", "stroma")
+    hgw.tl.niches(adata, labels="type", max_clusters=4)
+    assert adata.obs["niche"].nunique() == 3
+
+
+def test_a_lone_gene_is_not_normalised_away():
+    cells, random = strips(2)
+    counts = random.poisson(5 + 20 * cells.obs[["domain"]].to_numpy()).astype(np.float32)
+    assert (
+        agreement(
+            hgw.tl.niches(ad.AnnData(counts, cells.obs, obsm=dict(cells.obsm)), n_clusters=2, copy=True)
+        )
+        > 0.9
+    )

@@ -39,6 +39,8 @@ def editing(data: Data, table_key: str | None, *, copy: bool) -> Iterator[tuple[
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
         yield adata, adata if isinstance(data, AnnData) else _with_table(data, table_key, adata)
         return
+    if adata.is_view and adata.isbacked:
+        raise ValueError("A view of a backed AnnData cannot be written to. Pass `copy=True`.")
     obs = adata.obs.copy(deep=False)
     entries = {name: dict(getattr(adata, name)) for name in _MAPPINGS}
     try:

@@ -12,7 +12,7 @@ from hgw._data import keys
 from hgw._data.expression import open_columns
 from hgw._data.feature_inputs import COMPOSITION, MEAN
 from hgw._data.features import Features
-from hgw._data.lineage import is_outdated, lineage
+from hgw._data.lineage import fingerprint_of, is_outdated, lineage
 from hgw._data.records import find_record, write_record
 from hgw._niches.embedding import Projection
 from hgw._niches.methods import principal_components
@@ -56,7 +56,11 @@ def embedding_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
     """Return the arguments with which `obsm[key]` must first be made, if it is ours and missing or outdated."""
     if read_projection(adata, key) is not None and (key not in adata.obsm or is_outdated(adata, key)):
         return dict(adata.uns[key]["params"])
-    return {} if key == keys.EMBEDDING and key not in adata.obsm else None
+    if key != keys.EMBEDDING or (key in adata.obsm and read_projection(adata, key) is not None):
+        return None
+    # One that came with concatenated or transferred cells stands until features are made after it.
+    features, known = fingerprint_of(adata, keys.FEATURES), (find_record(adata, key) or {}).get("supersedes")
+    return {} if key not in adata.obsm or features not in (None, known) else None
 
 
 def read_components(

@@ -49,13 +49,15 @@ class Expression:
     names: NDArray[np.str_]
     size_factors: NDArray[np.float32] | None = None
     """Where given, reading multiplies each cell by its factor and takes log1p."""
+    are_logs: bool = False
+    """Whether log1p is undone before that."""
 
     def read(self, rows: slice | NDArray[np.integer]) -> Any:
         """Return these cells' values, read-only: an array, or a CSR array where the matrix is sparse."""
         block = load(self.matrix, rows, self.columns)
         if self.size_factors is None:
             return block
-        factors = self.size_factors[rows]
+        factors, block = self.size_factors[rows], np.expm1(block) if self.are_logs else block
         if sparse.issparse(block):
             scaled = np.multiply(block.data, np.repeat(factors, np.diff(block.indptr)), dtype=np.float32)
             return sparse.csr_array((np.log1p(scaled, out=scaled), block.indices, block.indptr), block.shape)
@@ -92,7 +94,7 @@ class Expression:
 
     def source(self) -> Source:
         """Return the same values, for the kernels."""
-        return Source(self.matrix, self.columns, self.size_factors)
+        return Source(self.matrix, self.columns, self.size_factors, are_logs=self.are_logs)
 
     def take(self, positions: NDArray[np.integer]) -> Self:
         """Keep the variables at these positions of `names`."""
@@ -132,6 +134,8 @@ class Expression:
     def logged(self, totals: NDArray[np.float64], target: float) -> Self:
         """Scale each cell to the `target` total and take log1p whenever it is read."""
         factors = np.divide(target, totals, out=np.zeros_like(totals), where=totals > 0)
+        if len(self.columns) == 1:  # a lone gene is its cell's total
+            factors[:] = 1
         return replace(self, size_factors=factors.astype(np.float32))
 
     def most_variable(self, n_genes: int, n_jobs: int | None) -> Self:

@@ -10,7 +10,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.expression import LARGEST_LOGARITHM, open_columns
+from hgw._data.expression import LARGEST_LOGARITHM, Expression, open_columns
 from hgw._data.feature_inputs import FeatureInputs, gather_inputs
 from hgw._data.hypergraph import lift_behind, read_tissue
 from hgw._data.lineage import is_outdated, lineage
@@ -43,6 +43,7 @@ def write_features(
         adata.obsm.pop(key, None)
     else:
         adata.obsm[key] = matrix
+    labelled = [array for level in inputs.labels for array in (level.shares.indices, level.shares.data)]
     write_record(
         adata,
         key,
@@ -50,8 +51,9 @@ def write_features(
         columns=inputs.columns(),
         normalized=inputs.target_total is not None,
         target_total=inputs.target_total,
-        **_for_transfer(inputs, adata.n_obs),
-        lineage=_identity(adata, lift, inputs),
+        **_for_transfer(inputs),
+        summary=(summary := _summary(adata, inputs)),
+        lineage=lineage(adata, lift, summary, inputs.totals, *labelled),
     )
 
 
@@ -79,7 +81,7 @@ def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInpu
     """Gather again what the features `key` are made of, and check that it has not changed."""
     record = read_record(adata, key, made_by="hgw.tl.niche_features")
     inputs = gather_inputs(adata, **record["params"], n_jobs=n_jobs)
-    if _identity(adata, lift_behind(adata, key), inputs)["fingerprint"] != record["lineage"]["fingerprint"]:
+    if _summary(adata, inputs) != record["summary"]:
         raise ValueError(
             f"The expression or labels have changed since {key!r} was set up. Run `hgw.tl.niche_features` or "
             "`hgw.tl.niches` again."
@@ -93,16 +95,21 @@ def column_names(columns: pd.DataFrame) -> pd.Index:
     return pd.Index([":".join(filter(None, map(str, part))) for part in parts])
 
 
-def _for_transfer(inputs: FeatureInputs, n_cells: int) -> dict[str, Any]:
+def some_cells(genes: Expression) -> NDArray[Any]:
+    """Return the values of runs of cells, which a file gives quickly, spread over all sections."""
+    n_cells = genes.matrix.shape[0]
+    starts = np.unique(np.linspace(0, max(0, n_cells - _RUN), _RUNS).astype(int))
+    return genes.read_dense(np.unique((starts[:, None] + np.arange(min(_RUN, n_cells))).ravel()))
+
+
+def _for_transfer(inputs: FeatureInputs) -> dict[str, Any]:
     """Return the genes and pairs by name and, for logarithms, each gene's mean in a cell before they were taken."""
     used = [genes for genes in (inputs.genes, inputs.paired) if genes is not None]
     if not used:
         return {}
     columns, first = np.unique(np.concatenate([genes.columns for genes in used]), return_index=True)
     genes = replace(used[0], columns=columns, names=np.concatenate([genes.names for genes in used])[first])
-    # Runs of cells, which a file gives quickly, spread over all sections.
-    starts = np.unique(np.linspace(0, max(0, n_cells - _RUN), _RUNS).astype(int))
-    values = genes.read_dense(np.unique((starts[:, None] + np.arange(min(_RUN, n_cells))).ravel()))
+    values = some_cells(genes)
     are_logs = values.min() >= 0 and values.max() <= LARGEST_LOGARITHM
     return {
         "genes": genes.names,
@@ -111,8 +118,9 @@ def _for_transfer(inputs: FeatureInputs, n_cells: int) -> dict[str, Any]:
     }
 
 
-def _identity(adata: AnnData, lift: str, inputs: FeatureInputs) -> dict[str, Any]:
-    """Identify features by summaries of their inputs that do not depend on the order of the cells."""
+def _summary(adata: AnnData, inputs: FeatureInputs) -> int:
+    """Return a checksum of the inputs that does not depend on the order of the cells, which users may change."""
     totals = None if inputs.totals is None else np.sort(inputs.totals).astype(np.float32)
     counts = [level.shares.count_nonzero(axis=0).astype(np.int64) for level in inputs.labels]
-    return lineage(adata, lift, list(column_names(inputs.columns())), inputs.target_total, totals, *counts)
+    names = list(column_names(inputs.columns()))
+    return lineage(adata, None, names, inputs.target_total, totals, *counts)["fingerprint"]

@@ -37,7 +37,7 @@ def write_hypergraph(
         sections=sections,
         n_cells=adata.n_obs,
         n_memberships=incidence.nnz,
-        lineage=lineage(adata, None, adata.n_obs, incidence.nnz, graph.nnz),
+        lineage=lineage(adata, None, incidence.indptr, graph.indices),
     )
 
 
@@ -72,6 +72,12 @@ def read_tissue(adata: AnnData, key: str) -> Tissue:
         split_cells(np.asarray(read_sections(adata, library_key).codes)),
         read_points(adata, spatial_key) if spatial_key in adata.obsm else None,
     )
+
+
+def lift_for(adata: AnnData, niche_key: str) -> str:
+    """Return the name under which to lift for the niches `niche_key`, so that the default ones keep theirs."""
+    is_taken = niche_key != keys.NICHE and find_record(adata, keys.HYPERGRAPH) is not None
+    return f"{niche_key}_{keys.HYPERGRAPH}" if is_taken else keys.HYPERGRAPH
 
 
 def lift_behind(adata: AnnData, key: str) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 SPATIAL = "spatial"
 SQUIDPY_GRAPH = "spatial_connectivities"
+SQUIDPY_RECORD = "spatial_neighbors"
 HYPERGRAPH = "hypergraph"
 FEATURES = "niche_features"
 WAVELETS = "X_wavelets"

@@ -9,24 +9,21 @@ from anndata import AnnData
 
 from hgw._data.records import find_record
 
-_SAMPLED_ROWS = 256
-
 
 def lineage(adata: AnnData, source: str | None, *content: Any) -> dict[str, Any]:
     """Return the part of a record that identifies a result by its `content` and names its `source`."""
-    made_from = _fingerprint(adata, source)
+    made_from = fingerprint_of(adata, source)
     fingerprint = made_from or 0
     for part in content:
-        if isinstance(part, np.ndarray):
-            part = (part.shape, part[:: 1 + len(part) // _SAMPLED_ROWS].tobytes())
-        fingerprint = zlib.crc32(repr(part).encode(), fingerprint)
+        data = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode()
+        fingerprint = zlib.crc32(data, fingerprint)
     return {"fingerprint": fingerprint, "source": source, "source_fingerprint": made_from}
 
 
 def is_outdated(adata: AnnData, key: str) -> bool:
     """Say whether anything that the result `key` was made from has been computed again, differently."""
     links = _links(adata, key)
-    current = _fingerprint(adata, links.get("source"))
+    current = fingerprint_of(adata, links.get("source"))
     if current is None:
         return False
     return current != links.get("source_fingerprint") or is_outdated(adata, links["source"])
@@ -44,6 +41,7 @@ def _links(adata: AnnData, key: str | None) -> Mapping[str, Any]:
     return {} if key is None else (find_record(adata, key) or {}).get("lineage", {})
 
 
-def _fingerprint(adata: AnnData, key: str | None) -> int | None:
+def fingerprint_of(adata: AnnData, key: str | None) -> int | None:
+    """Return what identifies the result `key`, if there is one."""
     fingerprint = _links(adata, key).get("fingerprint")
     return None if fingerprint is None else int(fingerprint)

@@ -23,6 +23,7 @@ def write_niches(
     """Store niches found in the representation `params["use_rep"]`."""
     slots = keys.NicheKeys(key)
     write_labels(adata, key, niches.labels)
+    adata.obs = adata.obs.drop(columns=slots.novel, errors="ignore")
     adata.obs[slots.confidence] = niches.confidence
     adata.obs[slots.leaf] = niches.tree.leaves.astype(np.int32)
     niche_of_leaf = np.empty(len(niches.tree.linkage) + 1, np.intp)

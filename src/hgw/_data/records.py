@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from hgw._data.arguments import as_list
+
 FORMAT_VERSION = 1
 
 
@@ -15,6 +17,11 @@ def write_record(adata: AnnData, key: str, *, params: Mapping[str, Any], **field
 
     Users' text may be a value, never a key or a column name: a slash there breaks the file.
     """
+    if key in adata.uns and not (isinstance(adata.uns[key], Mapping) and "format_version" in adata.uns[key]):
+        raise ValueError(
+            f"`uns[{key!r}]` is not a result of hgw, and would be lost. Choose another `key_added`."
+        )
+    _check_not_an_input(adata, key, {"params": params, **fields})
     adata.uns[key] = _storable({"format_version": FORMAT_VERSION, "params": params, **fields})
 
 
@@ -43,6 +50,16 @@ def check_replaceable(adata: AnnData, key: str, field: str) -> None:
     """Raise a `ValueError` if `uns[key]` is a result of another kind than those that have this `field`."""
     if (record := find_record(adata, key)) is not None and field not in record:
         raise ValueError(f"`key_added={key!r}` would overwrite another kind of result. Choose another name.")
+
+
+def _check_not_an_input(adata: AnnData, key: str, record: Mapping[str, Any] | None) -> None:
+    while record is not None:
+        source, params = record.get("lineage", {}).get("source"), record.get("params", {})
+        if key in (source, params.get("library_key"), *as_list(params.get("labels"))):
+            raise ValueError(
+                f"`key_added={key!r}` would overwrite an input of this step. Choose another name."
+            )
+        record = None if source is None else find_record(adata, source)
 
 
 def _as_written(value: Any) -> Any:

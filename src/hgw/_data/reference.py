@@ -1,7 +1,7 @@
 """The model that a reference keeps in `uns`, and a query's genes and labels matched to it by name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,10 @@ from hgw._data.feature_inputs import (
     Labels,
     read_level,
 )
+from hgw._data.features import some_cells
 from hgw._data.hypergraph import lift_behind
-from hgw._data.lineage import is_outdated, lineage
+from hgw._data.levels import clustering_behind
+from hgw._data.lineage import fingerprint_of, is_outdated, lineage
 from hgw._data.niches import write_labels
 from hgw._data.records import find_record, read_record, write_record
 from hgw._niches.embedding import Projection
@@ -61,6 +63,7 @@ class Match:
 
 def read_reference(adata: AnnData, key: str) -> Reference:
     """Return the model behind the niches `key`. The reference's cells are not needed."""
+    shown, key = key, clustering_behind(adata, key)
     niches = read_record(adata, key, made_by="hgw.tl.niches")
     embedding_key = niches["params"].get("use_rep", "")
     projection = read_projection(adata, embedding_key) if "mixture" in niches else None
@@ -83,7 +86,7 @@ def read_reference(adata: AnnData, key: str) -> Reference:
         bool(embedding["correct_sections"]),
         mixture,
         float(niches["largest_distance"]),
-        *_names_and_colors(adata, key, names),
+        *_names_and_colors(adata, shown, key, names),
     )
 
 
@@ -156,7 +159,8 @@ def write_transfer(
     adata.obs = adata.obs.drop(columns=slots.leaf, errors="ignore")
     adata.obsm[slots.embedding] = embedding
     n_local, identity = len(reference.projection.strengths), lineage(adata, None, embedding)
-    write_record(adata, slots.embedding, params=params, n_local=n_local, lineage=identity)
+    earlier = fingerprint_of(adata, slots.features)
+    write_record(adata, slots.embedding, params=params, n_local=n_local, supersedes=earlier, lineage=identity)
     write_record(
         adata,
         key,
@@ -168,17 +172,22 @@ def write_transfer(
     )
 
 
-def _names_and_colors(adata: AnnData, key: str, numbers: list[str]) -> tuple[list[str], Any]:
-    """Return the reference's own names for its niches, where it has renamed them, and their colours."""
-    if key not in adata.obs or not isinstance(adata.obs[key].dtype, pd.CategoricalDtype):
+def _names_and_colors(adata: AnnData, key: str, fit: str, numbers: list[str]) -> tuple[list[str], Any]:
+    """Return what the reference's column `key` calls each niche of the clustering `fit`, and their colours."""
+    leaf = keys.NicheKeys(fit).leaf
+    if key not in adata.obs or leaf not in adata.obs:
         return numbers, None
-    shown, names = [str(name) for name in adata.obs[key].cat.categories], numbers
-    leaf = keys.NicheKeys(key).leaf
-    if not set(shown) <= set(numbers) and leaf in adata.obs:
-        # The leaves say which niche a name stands for, even after names were reordered or merged.
-        number = np.asarray(adata.uns[key]["niche_of_leaf"])[np.asarray(adata.obs[leaf])]
-        named = pd.Series(adata.obs[key].to_numpy()).groupby(number).first().dropna()
-        names = [str(named.get(index, fallback)) for index, fallback in enumerate(numbers)]
+    # The leaves say which niche a name stands for, even after names were reordered or merged.
+    column = adata.obs[key].astype("category")
+    by_number = column.groupby(np.asarray(adata.uns[fit]["niche_of_leaf"])[np.asarray(adata.obs[leaf])])
+    if key != fit and (by_number.nunique() > 1).any():
+        raise ValueError(
+            f"`niche_key`: {key!r} splits the niches of {fit!r}, and has no model of its own. Fit that number with "
+            "`hgw.tl.niche_clusters`."
+        )
+    named = by_number.apply(lambda names: names.mode().iloc[0] if names.notna().any() else None).dropna()
+    names = [str(named.get(index, fallback)) for index, fallback in enumerate(numbers)]
+    shown = map(str, column.cat.categories)
     colors = dict(zip(shown, adata.uns.get(keys.NicheKeys(key).colors, ()), strict=False))
     distinct = list(dict.fromkeys(names))
     return names, [colors[name] for name in distinct] if set(distinct) <= set(colors) else None
@@ -204,9 +213,16 @@ def _matched_genes(
     genes = expression.take(expression.locate(list(wanted[found]), "query"))
     survey = genes.survey(n_jobs)
     follows_reference = "use_rep" in params or not params["normalize"]
-    if not (record["normalized"] if follows_reference else survey.are_unlogged):
+    if follows_reference and not record["normalized"]:
         return genes
-    if "abundances" not in record:
-        raise ValueError("The reference's values are scaled, and the query's are counts. Prepare both alike.")
+    if survey.has_negatives == ("abundances" in record):
+        which = "query's" if survey.has_negatives else "reference's"
+        raise ValueError(f"The {which} values are scaled, and the other's are not. Prepare both alike.")
+    if survey.has_negatives:
+        return genes
     # Over the genes that they share, a cell gets the total that a cell of the reference has.
-    return genes.logged(survey.totals, float(np.asarray(record["abundances"])[found].sum()))
+    total = float(np.asarray(record["abundances"])[found].sum())
+    if follows_reference or survey.are_unlogged:
+        return genes.logged(survey.totals, total)
+    factor = total / (np.expm1(some_cells(genes), dtype=np.float64).sum(axis=1).mean() or 1)
+    return replace(genes, size_factors=np.full(adata.n_obs, factor, np.float32), are_logs=True)

@@ -1,5 +1,6 @@
 """Where cells are: their coordinates, their sections and any graph that joins them."""
 
+import warnings
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse
 
+from hgw._data import keys
 from hgw._data.arguments import check_key
 from hgw._data.labels import read_labels
 from hgw._data.lazy import loaded
@@ -15,6 +17,7 @@ from hgw._hypergraph.stacking import groups_overlap
 
 LibraryKey = str | Literal[False] | None
 
+_WHOLE_GRAPH = 0.75
 _SECTION_COLUMNS = ("section", "library_id", "sample", "slide", "fov", "batch")
 
 
@@ -45,6 +48,24 @@ def read_sections(adata: AnnData, library_key: LibraryKey) -> pd.Categorical:
 def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
     """Return a stored graph, which shares the user's memory."""
     return sparse.csr_array(loaded(adata.obsp[key]))
+
+
+def default_graph(adata: AnnData) -> str:
+    """Return squidpy's stored graph, unless there is none or it has lost many edges with cells that were dropped."""
+    if keys.SQUIDPY_GRAPH not in adata.obsp:
+        return "voronoi"
+    params = adata.uns.get(keys.SQUIDPY_RECORD, {}).get("params", {})
+    # A subset of a grid or a radius graph is still one. Nearest neighbours and triangulations have about six a cell.
+    if params.get("coord_type") == "generic" and params.get("radius") is None and keys.SPATIAL in adata.obsm:
+        degree = read_graph(adata, keys.SQUIDPY_GRAPH).nnz / adata.n_obs
+        if degree < _WHOLE_GRAPH * params.get("n_neighbors", 6):
+            warnings.warn(
+                f"`obsp[{keys.SQUIDPY_GRAPH!r}]` has only {degree:.1f} neighbours a cell left, as after subsampling, "
+                f"so the Voronoi graph is used. Pass `graph={keys.SQUIDPY_GRAPH!r}` to use it anyway.",
+                stacklevel=3,
+            )
+            return "voronoi"
+    return keys.SQUIDPY_GRAPH
 
 
 def resolve_library_key(

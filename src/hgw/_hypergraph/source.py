@@ -25,6 +25,8 @@ class Source:
     """Where given, each cell is multiplied by its factor and log1p is taken."""
     rows: NDArray[np.intp] | None = None
     """The cells' rows in a matrix on disk that holds others too."""
+    are_logs: bool = False
+    """Whether log1p is undone before the factors apply."""
 
     @classmethod
     def whole(cls, matrix: Any) -> Self:
@@ -35,15 +37,18 @@ class Source:
         """Keep only these cells. If they are on disk they stay there, until `loaded` or `open`."""
         factors = None if self.size_factors is None else self.size_factors[rows]
         if in_memory(self.matrix):
-            return type(self)(load(self.matrix, rows, self.columns), np.arange(len(self.columns)), factors)
+            return replace(self._holding(rows), size_factors=factors)
         return replace(self, size_factors=factors, rows=rows if self.rows is None else self.rows[rows])
 
     def loaded(self) -> Self:
         """Return the same values in memory."""
         if in_memory(self.matrix):
             return self
-        values = load(self.matrix, slice(None) if self.rows is None else self.rows, self.columns)
-        return type(self)(values, np.arange(len(self.columns)), self.size_factors)
+        return self._holding(slice(None) if self.rows is None else self.rows)
+
+    def _holding(self, rows: slice | NDArray[np.intp]) -> Self:
+        values = load(self.matrix, rows, self.columns)
+        return replace(self, matrix=values, columns=np.arange(len(self.columns)), rows=None)
 
     def open(self, rows: NDArray[np.intp]) -> Callable[[slice | NDArray[np.intp]], Tile]:
         """Return a function from up to 32 positions in `columns` to a new tile of these cells."""
@@ -56,6 +61,8 @@ class Source:
         def make(positions: slice | NDArray[np.intp]) -> Tile:
             tile = new_tile(len(rows))
             fill(np.arange(len(self.columns))[positions], tile)
+            if self.are_logs:
+                np.expm1(tile, out=tile)
             if factors is not None:
                 np.log1p(np.multiply(tile, factors, out=tile), out=tile)
             return tile

@@ -8,6 +8,7 @@ from scipy.linalg import solve_triangular
 
 from hgw._execution.pool import ordered_map, spans
 from hgw._niches import methods
+from hgw._niches.blends import least_offset
 from hgw._niches.consensus import SPARE_COMPONENTS, TO_DECIDE, TO_JUDGE, Sampler, find_consensus
 from hgw._niches.mixture import Floats, Mixture, one_hot
 from hgw._niches.tree import Tree, grow_tree
@@ -18,8 +19,6 @@ _STABLE, _NEARLY_AS_STABLE = 0.8, 0.05
 _BORDER = (
     0.1  # smoothing puts the cells of a border on the line between its two niches, or about this far off
 )
-_MODEL_SAMPLE = 20_000
-_CELLS_A_TASK = 2**15
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,11 @@ def measure_stability(
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Return the stability with each number of niches, and whether one of them is only the border of two."""
     sampler = Sampler(embedding)
+    some = sampler.draw(methods.MODEL_SAMPLE, candidates[-1] + SPARE_COMPONENTS, np.random.default_rng(seed))
 
     def judge(n_clusters: int) -> tuple[float, float]:
         consensus = find_consensus(sampler, n_clusters, TO_JUDGE, seed, n_jobs)
-        return consensus.stability, consensus.mixture.least_offset()
+        return consensus.stability, least_offset(consensus.mixture, *some)
 
     stability, offset = np.transpose(
         ordered_map(judge, candidates, n_jobs=n_jobs, progress="Numbers of niches")
@@ -85,7 +85,7 @@ def find_niches(
             getattr(methods, method)(points, n_clusters, seed % 2**32), points, n_jobs
         )
     labels, kept = by_size(labels)
-    some = slice(None, None, 1 + len(points) // _MODEL_SAMPLE)
+    some = slice(None, None, 1 + len(points) // methods.MODEL_SAMPLE)
     if mixture is None:
         chosen = np.union1d(np.arange(len(points))[some], np.unique(labels, return_index=True)[1])
         mixture = Mixture.fit(
@@ -97,7 +97,9 @@ def find_niches(
     def own_posterior(rows: slice) -> Floats:
         return np.take_along_axis(mixture.posteriors(points[rows]), labels[None, rows], axis=0)[0]
 
-    confidence = np.concatenate(ordered_map(own_posterior, spans(len(points), _CELLS_A_TASK), n_jobs=n_jobs))
+    confidence = np.concatenate(
+        ordered_map(own_posterior, spans(len(points), methods.CELLS_A_TASK), n_jobs=n_jobs)
+    )
     largest_distance = float(np.quantile(assign(mixture, points[some], n_jobs)[2], 0.999))
     return Niches(labels, confidence, mixture, largest_distance, grow_tree(points, labels))
 
@@ -115,7 +117,7 @@ def assign(
         whitened = solve_triangular(root, (points - mixture.means[labels]).T, lower=True)
         return labels, posteriors.max(axis=0), np.linalg.norm(whitened, axis=0)
 
-    parts = ordered_map(block, spans(len(embedding), _CELLS_A_TASK), n_jobs=n_jobs)
+    parts = ordered_map(block, spans(len(embedding), methods.CELLS_A_TASK), n_jobs=n_jobs)
     labels, confidence, distance = map(np.concatenate, zip(*parts, strict=True))
     return labels, confidence, distance
 

@@ -14,15 +14,15 @@ from hgw._niches.tree import merge_down
 Predictor = Callable[[Floats], NDArray[np.integer]]
 
 _NEIGHBOURS = 15
-_MODEL_SAMPLE, _GRAPH_SAMPLE, _SPECTRAL_SAMPLE = 20_000, 10_000, 3000
-_CELLS_A_TASK = 2**15
+MODEL_SAMPLE, _GRAPH_SAMPLE, _SPECTRAL_SAMPLE = 20_000, 10_000, 3000
+CELLS_A_TASK = 2**15
 
 
 def kmeans(points: Floats, n_clusters: int, seed: int) -> Predictor:
     """Fit k-means."""
     from sklearn.cluster import KMeans
 
-    return KMeans(n_clusters, n_init=10, random_state=seed).fit(_sample(points, _MODEL_SAMPLE, seed)).predict
+    return KMeans(n_clusters, n_init=10, random_state=seed).fit(_sample(points, MODEL_SAMPLE, seed)).predict
 
 
 def gmm(points: Floats, n_clusters: int, seed: int) -> Predictor:
@@ -30,7 +30,7 @@ def gmm(points: Floats, n_clusters: int, seed: int) -> Predictor:
     from sklearn.mixture import GaussianMixture
 
     model = GaussianMixture(n_clusters, covariance_type="tied", n_init=4, max_iter=500, random_state=seed)
-    return model.fit(_sample(points, _MODEL_SAMPLE, seed)).predict
+    return model.fit(_sample(points, MODEL_SAMPLE, seed)).predict
 
 
 def spectral(points: Floats, n_clusters: int, seed: int) -> Predictor:
@@ -79,7 +79,7 @@ def predict_all(predict: Predictor, points: Floats, n_jobs: int | None) -> NDArr
     """Label all points, a block at a time."""
     parts = ordered_map(
         lambda rows: predict(points[rows].astype(np.float64)),
-        spans(len(points), _CELLS_A_TASK),
+        spans(len(points), CELLS_A_TASK),
         n_jobs=n_jobs,
     )
     return np.concatenate(parts).astype(np.intp)
@@ -89,10 +89,10 @@ def principal_components(values: Floats, n_comps: int, seed: int) -> NDArray[np.
     """Return the leading principal components of any representation, fitted on a sample."""
     from sklearn.decomposition import PCA
 
-    sample = _sample(values, _MODEL_SAMPLE, seed)
+    sample = _sample(values, MODEL_SAMPLE, seed)
     model = PCA(min(n_comps, *sample.shape), random_state=seed).fit(sample)
     return np.concatenate(
-        [model.transform(values[rows]) for rows in spans(len(values), _CELLS_A_TASK)], dtype=np.float32
+        [model.transform(values[rows]) for rows in spans(len(values), CELLS_A_TASK)], dtype=np.float32
     )
 
 

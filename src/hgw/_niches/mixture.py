@@ -4,12 +4,10 @@ Arrays that hold several fits have the axes runs x components x cells, or the fi
 """
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import pdist, squareform
 
 Floats = NDArray[np.floating]
 
@@ -38,16 +36,6 @@ class Mixture:
         within += _SHRINKAGE * (level * np.eye(len(total)) - within)
         # Each axis is floored by its own size, above the rounding of the float32 sums.
         return cls(shares, means, within + np.diag(_RIDGE * total.diagonal() + 1e-12))
-
-    def least_offset(self) -> float:
-        """Return how near any component lies to the line between two others, as a share of that line's length."""
-        means = np.linalg.solve(np.linalg.cholesky(self.covariance), self.means.T).T
-        squares, least = squareform(pdist(means, "sqeuclidean")), 1.0
-        for i, j in combinations(range(len(means)), 2):
-            to_i, to_j = np.delete(squares[[i, j]], [i, j], axis=1) / (squares[i, j] + 1e-30)
-            along = ((to_i - to_j + 1) / 2).clip(0, 1)
-            least = ((1 - along) * to_i + along * to_j - along * (1 - along)).min(initial=least)
-        return float(np.sqrt(max(least, 0)))
 
     def scores(self, points: Floats) -> Floats:
         """Return each component's log posterior for each point, up to a constant for the point."""

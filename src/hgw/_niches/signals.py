@@ -77,8 +77,13 @@ class Sample:
         varies = np.sqrt(total) > _ROUNDING * np.abs(self.mean)
         return np.sqrt(np.maximum(fine, 1e-4 * total)) * varies
 
-    def shifts(self, signals: Signals, centre: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return the technical part of each section's offset from `centre`. Counts of labels have none."""
+    def shifts(
+        self, signals: Signals, centre: NDArray[np.float64], known: NDArray[np.float64] | None = None
+    ) -> NDArray[np.float64]:
+        """Return the technical part of each section's offset from `centre`. Counts of labels have none.
+
+        `known` is features x components: more ways in which tissue varies than these sections show.
+        """
         offsets = self.section_means - centre
         shifts, usable = np.zeros_like(offsets), self.noise() > 0
         for kind in (signals.is_mean, ~signals.is_mean & ~signals.is_count):
@@ -87,7 +92,8 @@ class Sample:
                 values = (self.fine + self.smooth).take(columns, axis=1)
                 are_logs = kind is signals.is_mean and self.section_means[:, columns].min() >= 0
                 sensitivity = sensitivity_of_means(centre[columns]) if are_logs else np.ones(len(columns))
-                shifts[:, columns] = technical_part(offsets[:, columns], second_moments(values), sensitivity)
+                within = second_moments(values) + (0 if known is None else known[columns] @ known[columns].T)
+                shifts[:, columns] = technical_part(offsets[:, columns], within, sensitivity)
         return shifts
 
 

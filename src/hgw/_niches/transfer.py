@@ -32,7 +32,10 @@ def embed_query(
     centre, patterns = projection.centre[shared], projection.patterns[shared].astype(np.float32)
     weights = _without_missing(projection, shared).astype(np.float32)
     sample, n_local = draw_sample(signals, n_jobs), weights.shape[1]
-    origins = centre + (sample.shifts(signals, centre) if correct_sections else 0 * sample.section_means)
+    biology = projection.patterns[shared] * np.sqrt(projection.strengths)
+    origins = centre + (
+        sample.shifts(signals, centre, biology) if correct_sections else 0 * sample.section_means
+    )
     # A shallower slide is noisier all over, which is not novelty.
     noise = np.maximum(projection.noise[shared], sample.noise())
     del sample

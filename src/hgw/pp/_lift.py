@@ -15,7 +15,14 @@ from hgw._data.arguments import check_choice, check_integer, check_slot_name
 from hgw._data.containers import Data, editing
 from hgw._data.elements import adopt_elements
 from hgw._data.hypergraph import write_hypergraph
-from hgw._data.space import LibraryKey, read_graph, read_points, read_sections, resolve_library_key
+from hgw._data.space import (
+    LibraryKey,
+    default_graph,
+    read_graph,
+    read_points,
+    read_sections,
+    resolve_library_key,
+)
 from hgw._hypergraph import graph as graphs
 from hgw._hypergraph.lift import check_size, neighbourhoods
 from hgw._hypergraph.sections import map_sections, split_cells
@@ -56,7 +63,8 @@ def lift_hypergraph(
         whose groups overlap in space is an error; `False` says that all cells are one piece of tissue.
     graph
         `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`, which is symmetrised
-        and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one, else Voronoi.
+        and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one that
+        subsampling has not thinned out, else Voronoi.
     prune
         Whether to leave out edges that leap a gap: those over 3.1 times their section's median edge, or up to
         three times that where both ends lie in sparse tissue.
@@ -101,8 +109,7 @@ def lift_hypergraph(
         library_key = adopt_elements(
             data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system, library_key=library_key
         )
-        if graph is None:
-            graph = keys.SQUIDPY_GRAPH if keys.SQUIDPY_GRAPH in adata.obsp else "voronoi"
+        graph = default_graph(adata) if graph is None else graph
         check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
         connect = _connector(graph, n_neighbors, radius, n_jobs)
         stored: Any = read_graph(adata, graph) if connect is None else None

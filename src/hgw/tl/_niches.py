@@ -7,6 +7,7 @@ from hgw._data import keys
 from hgw._data.arguments import Seed, check_slot_name, resolve_seed
 from hgw._data.containers import Data, editing
 from hgw._data.feature_inputs import linear_kinds
+from hgw._data.hypergraph import lift_for
 from hgw._data.space import LibraryKey
 from hgw.pp._lift import lift_hypergraph
 from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, Method, check_clustering, niche_clusters
@@ -79,7 +80,7 @@ def niches(
     n_comps
         The number of components of the embedding.
     key_added
-        The name that the slots below are made from.
+        The name that the slots below are made from. Under another name, earlier results stay as they are.
     rng
         The seed. The result does not depend on `n_jobs`.
     table_key
@@ -108,6 +109,7 @@ def niches(
     with editing(data, table_key, copy=copy) as (adata, result):
         check_clustering(adata.n_obs, n_clusters, method, max_clusters)
         kinds = linear_kinds(adata, labels=labels, layer=layer, use_rep=use_rep)
+        lift = lift_for(adata, key_added)
         lift_hypergraph(
             data if result is None else result,
             k,
@@ -115,6 +117,7 @@ def niches(
             graph=graph,
             spatial_key=spatial_key,
             coordinate_system=coordinate_system,
+            key_added=lift,
             table_key=table_key,
             n_jobs=n_jobs,
         )
@@ -127,6 +130,7 @@ def niches(
             use_rep=use_rep,
             normalize=normalize,
             store=slots.features in adata.obsm,
+            hypergraph_key=lift,
             key_added=slots.features,
             n_jobs=n_jobs,
         )

@@ -8,7 +8,7 @@ from hgw._data.arguments import as_list, check_slot_name, listing
 from hgw._data.containers import Data, editing, get_table
 from hgw._data.embedding import as_signals
 from hgw._data.features import Features
-from hgw._data.hypergraph import read_tissue
+from hgw._data.hypergraph import lift_for, read_tissue
 from hgw._data.reference import Match, match_query, read_reference, write_transfer
 from hgw._data.space import LibraryKey
 from hgw._hypergraph.field import Field
@@ -60,7 +60,7 @@ def transfer_niches(
     coordinate_system
         For a SpatialData, the system in which to take the centroids of the table's elements.
     niche_key
-        The `key_added` of the reference's niches.
+        The reference's column of niches: those found, their names, or a coarser level.
     key_added
         The name that the slots below are made from.
     table_key
@@ -101,21 +101,24 @@ def transfer_niches(
         match = match_query(adata, model, labels=own_labels, layer=layer, n_jobs=n_jobs)
         if share_of_signal(model.projection, match.shared) < _LEAST_SHARE:
             raise ValueError(f"The query shares too little with the reference. {_differences(match)}")
-        graph = model.lift["graph"]
+        graph, lift = model.lift["graph"], lift_for(adata, key_added)
         lift_hypergraph(
             query if result is None else result,
             int(model.lift["k"]),
             library_key=library_key,
-            graph=graph if graph in BUILT_GRAPHS or graph in adata.obsp else "voronoi",
+            graph=graph
+            if graph in BUILT_GRAPHS or (graph in adata.obsp and graph != keys.SQUIDPY_GRAPH)
+            else None,
             prune=bool(model.lift["prune"]),
             n_neighbors=model.lift.get("n_neighbors"),
             radius=model.lift.get("radius"),
             spatial_key=spatial_key,
             coordinate_system=coordinate_system,
+            key_added=lift,
             table_key=table_key,
             n_jobs=n_jobs,
         )
-        tissue = read_tissue(adata, keys.HYPERGRAPH)
+        tissue = read_tissue(adata, lift)
         signals = as_signals(Features(Field(tissue, match.inputs.blocks()), match.inputs.columns()))
         embedding, unexplained = embed_query(
             signals, model.projection, match.shared, correct_sections=model.correct_sections, n_jobs=n_jobs
