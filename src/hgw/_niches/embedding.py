@@ -30,7 +30,7 @@ _FOCAL_CELLS = 80  # an average over more cells than this blurs an islet or a pl
 _LEAST_SIGNAL_TO_NOISE = 4
 _PATCH_CELLS = 2**15  # enough to measure what the walk does to noise
 _COMPONENTS_A_CONTEXT = 5
-_CONTEXT_WIDTH = 32  # in cells; the context takes in about the square of this
+_CONTEXT_WIDTH = 48  # in cells; the context takes in about the square of this
 
 
 @dataclass(frozen=True)

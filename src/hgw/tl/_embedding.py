@@ -35,7 +35,7 @@ def niche_embedding(
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`.
     n_comps
         The number of components, or fewer if the features do not span as many. The last fifth are context:
-        the first ones averaged over about a thousand cells around. Clustering and PHATE leave them out.
+        the first ones averaged over about two thousand cells around. Clustering and PHATE leave them out.
     correct_sections
         Whether to remove the part of each section's offset that looks technical. The part that looks like a
         different mix of the same tissue stays, and so do the counts of labels.
