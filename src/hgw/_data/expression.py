@@ -17,6 +17,7 @@ from hgw._data.lazy import loaded
 from hgw._execution.cluster import is_dask
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.storage import in_memory, load
+from hgw._hypergraph.logarithm import scale_and_log
 from hgw._hypergraph.source import Source
 
 R = TypeVar("R")
@@ -60,9 +61,11 @@ class Expression:
         factors, block = self.size_factors[rows], np.expm1(block) if self.are_logs else block
         if sparse.issparse(block):
             scaled = np.multiply(block.data, np.repeat(factors, np.diff(block.indptr)), dtype=np.float32)
-            return sparse.csr_array((np.log1p(scaled, out=scaled), block.indices, block.indptr), block.shape)
-        scaled = np.multiply(block, factors[:, None], dtype=np.float32)
-        return np.log1p(scaled, out=scaled)
+            scale_and_log(scaled[None], np.ones(1, np.float32))
+            return sparse.csr_array((scaled, block.indices, block.indptr), block.shape)
+        values = np.array(block, np.float32, order="C")
+        scale_and_log(values, np.array(factors))
+        return values
 
     def read_dense(self, rows: slice | NDArray[np.integer]) -> NDArray[Any]:
         """Return these cells' values as a read-only array."""

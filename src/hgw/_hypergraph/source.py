@@ -10,6 +10,7 @@ from scipy import sparse
 
 from hgw._execution.pool import spans
 from hgw._execution.storage import in_memory, load
+from hgw._hypergraph.logarithm import scale_and_log
 from hgw._hypergraph.tiles import Tile, new_tile, read_columns
 
 _SPARSE_ROWS = 2**15
@@ -56,7 +57,7 @@ class Source:
             ascending = np.sort(rows)
             return self.of_cells(ascending).loaded().open(np.searchsorted(ascending, rows))
         fill = self._sparse_filler(rows) if sparse.issparse(self.matrix) else self._dense_filler(rows)
-        factors = None if self.size_factors is None else self.size_factors[rows, None]
+        factors = None if self.size_factors is None else self.size_factors[rows]
 
         def make(positions: slice | NDArray[np.intp]) -> Tile:
             tile = new_tile(len(rows))
@@ -64,7 +65,7 @@ class Source:
             if self.are_logs:
                 np.expm1(tile, out=tile)
             if factors is not None:
-                np.log1p(np.multiply(tile, factors, out=tile), out=tile)
+                scale_and_log(tile, factors)
             return tile
 
         return make
