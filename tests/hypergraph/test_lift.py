@@ -250,7 +250,7 @@ def test_twins_that_squidpy_left_out_get_their_neighbours():
 def test_a_stored_graph_keeps_sections_with_equal_coordinates_apart(column):
     one = voronoi_adjacency(scatter())
     adata = cells_at(np.tile(scatter(), (2, 1)), **{column: np.repeat(["a", "b"], 200)})
-    adata.obsp["spatial_connectivities"] = sparse.block_diag([one, one], format="csr")
+    adata.obsp["spatial_connectivities"] = sparse.block_diag([sparse.csr_matrix(one)] * 2, format="csr")
     hgw.pp.lift_hypergraph(adata, prune=False)
     assert_array_equal(graph_of(adata), adata.obsp["spatial_connectivities"].toarray())
 

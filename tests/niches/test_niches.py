@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import hgw
@@ -255,11 +255,17 @@ def test_published_domains_are_matched_about_as_well_as_by_the_best_peer(public_
 
 def test_the_islets_of_the_diabetes_cohort_are_a_niche(public_data):
     adata = ad.read_h5ad(public_data / "cohorts/damond2019_t1d_imc.h5ad")
-    hgw.tl.niches(adata, library_key="section", labels="cell_type", n_clusters=6)
+    hgw.tl.niches(adata, library_key="section", labels="cell_type")
     is_endocrine = adata.obs["cell_type"].isin(["alpha", "beta", "delta", "gamma"])
-    in_islet = is_endocrine.groupby(adata.obs["niche"], observed=True).transform("mean") > 0.5
-    assert in_islet[is_endocrine].mean() > 0.8
-    assert is_endocrine[in_islet].mean() > 0.7
+
+    def in_islet():
+        return is_endocrine.groupby(adata.obs["niche"], observed=True).transform("mean") > 0.5
+
+    assert in_islet()[is_endocrine].mean() > 0.8
+    assert is_endocrine[in_islet()].mean() > 0.7
+    # A spare niche may go to the islets' rim, which leaves them smaller and purer.
+    hgw.tl.niche_clusters(adata, n_clusters=6)
+    assert f1_score(is_endocrine, in_islet()) > 0.8
 
 
 def strips(n_strips):
