@@ -1,17 +1,14 @@
 """One hypergraph from one set of cells: both stages, the ranking, the models and the resampling."""
 
-import operator
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit
 from hgw._discovery.cells import Cells, TooFewCellsError, standardise
-from hgw._discovery.models import Model, fit_models
+from hgw._discovery.models import fit_models
 from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.prediction import Predictor
 from hgw._discovery.scores import pair_scores, with_edges
@@ -52,17 +49,12 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
     """Find each target's ancestors, and how often random halves of the cells find the same."""
     cells = standardise(source, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
     allowed = question.allowed & np.outer(cells.usable, cells.usable)
-    jobs: list[Callable[[], Any]] = [
-        partial(_fit, cells, plan, question),
-        partial(pair_scores, cells, allowed, question.targets, plan.n_jobs),
-    ]
-    if cells.n_cells * len(allowed) < _VALUES_FOR_THREADS and not any(
-        level.flexible for level in plan.levels
-    ):
-        # On arrays this small, a map for each stage costs more than it saves: each job gets a thread.
-        (findings, models), scores = ordered_map(operator.call, jobs, n_jobs=plan.n_jobs)
-    else:
-        (findings, models), scores = (job() for job in jobs)
+    is_small = cells.n_cells * len(allowed) < _VALUES_FOR_THREADS
+    if is_small and not any(level.flexible for level in plan.levels):
+        plan = replace(plan, n_jobs=1)  # threads would only wait for the GIL
+    findings = _both_stages(cells, plan, question, with_paths=True)
+    models = fit_models(cells, plan, findings)
+    scores = pair_scores(cells, allowed, question.targets, plan.n_jobs)
     flexible = any(model.level.flexible for model in models.values())
     support = cells.sample[: plan.dense_size if flexible else 0].copy()
     seen: Counter[tuple[int, int]] = Counter()
@@ -80,11 +72,6 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
         Predictor(cells.adjustment, models, support),
         {edge: count / n_resamples for edge, count in seen.items()},
     )
-
-
-def _fit(cells: Cells, plan: Plan, question: Question) -> tuple[list[Finding], dict[int, Model]]:
-    findings = _both_stages(cells, plan, question, with_paths=True)
-    return findings, fit_models(cells, plan, findings)
 
 
 def discover_groups(
