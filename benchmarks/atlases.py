@@ -196,8 +196,6 @@ def downstream(arguments):
 
 
 def curve(arguments):
-    import matplotlib.pyplot as plt
-
     paths = {n: atlas_file(arguments.folder, n) for n in (20_000, 200_000, 2_000_000)}
     rows = {("hgw", n): isolated(in_memory, path) for n, path in paths.items()}
     for n in (200_000, 2_000_000, 10_000_000):
@@ -212,17 +210,23 @@ def curve(arguments):
             rows[name, n] = row
     table = pd.DataFrame(rows).T.rename_axis(["method", "cells"]).reset_index("cells")
     show(table.set_index("cells", append=True))
+    draw_curve(table, arguments.cap).savefig(arguments.folder / "scale.png", dpi=130)
+
+
+def draw_curve(table, cap):
+    import matplotlib.pyplot as plt
+    from matplotlib.ticker import LogLocator
 
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
     for ax, column, label in zip(axes, ["seconds", "peak GB"], ["Seconds", "Peak memory (GB)"], strict=True):
         for method, points in table.groupby("method", sort=False):
             ax.loglog(points["cells"], points[column], "o-" if "hgw" in method else "s--", label=method)
         ax.set(xlabel="Cells", ylabel=label)
-        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
         ax.spines[["top", "right"]].set_visible(False)
-    axes[1].axhline(arguments.cap, color="grey", linewidth=0.8, linestyle=":", label="The peers' cap")
+    axes[1].axhline(cap, color="grey", linewidth=0.8, linestyle=":", label="The peers' cap")
     figure.legend(*axes[1].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(arguments.folder / "scale.png", dpi=130)
+    return figure
 
 
 if __name__ == "__main__":

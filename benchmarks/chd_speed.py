@@ -38,12 +38,14 @@ def reference(data, rows, levels):
             GraphDiscovery.from_dataframe(table, kernels=modes[: len(kernel.modes)], verbose=False).fit
         )
         print(f"{kernel}: the authors' package {theirs:.1f} s", flush=True)
-        settings = [("defaults", {}, 3), ("published choosers", PUBLISHED, 3)]
+        settings = {"defaults": {}, "published choosers": PUBLISHED}
         if kernel != polynomial:
-            settings.append(("published choosers, no subsample", PUBLISHED | {"gaussian_cells": rows}, 1))
-        for name, options, repeats in settings:
-            times = [seconds(hgw.tl.chd, adata, kernel=kernel, **options) for _ in range(repeats)]
-            ours = np.median(times)
+            settings["published choosers, no subsample"] = PUBLISHED | {"gaussian_cells": rows}
+        for name, options in settings.items():
+            times = []
+            while sum(times) < theirs / 2:  # a shared machine's speed drifts, so both sides take a mean
+                times.append(seconds(hgw.tl.chd, adata, kernel=kernel, **options))
+            ours = np.mean(times)
             print(f"  {name}: {ours:.3f} s, {theirs / ours:.0f}x (first call {times[0]:.3f} s)", flush=True)
 
 

@@ -1,6 +1,6 @@
 """The peers' embeddings, from coordinates and raw expression, through their documented APIs.
 
-They need an environment of their own: `pip install . nichepca pybanksy cellcharter harmonypy`.
+They need an environment of their own: `pip install . "nichepca>=0.1" pybanksy cellcharter`.
 """
 
 import contextlib
