@@ -50,11 +50,11 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
     cells = standardise(source, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
     allowed = question.allowed & np.outer(cells.usable, cells.usable)
     is_small = cells.n_cells * len(allowed) < _VALUES_FOR_THREADS
-    if is_small and not any(level.flexible for level in plan.levels):
-        plan = replace(plan, n_jobs=1)  # threads would only wait for the GIL
-    findings = _both_stages(cells, plan, question, with_paths=True)
-    models = fit_models(cells, plan, findings)
-    scores = pair_scores(cells, allowed, question.targets, plan.n_jobs)
+    is_polynomial = not any(level.flexible for level in plan.levels)
+    own = replace(plan, n_jobs=1) if is_small and is_polynomial else plan  # threads would wait for the GIL
+    findings = _both_stages(cells, own, question, with_paths=True)
+    models = fit_models(cells, own, findings)
+    scores = pair_scores(cells, allowed, question.targets, own.n_jobs)
     flexible = any(model.level.flexible for model in models.values())
     support = cells.sample[: plan.dense_size if flexible else 0].copy()
     seen: Counter[tuple[int, int]] = Counter()
