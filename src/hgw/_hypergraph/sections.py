@@ -61,8 +61,9 @@ class Section:
         """
         stretch = np.float32(np.cosh(np.arccosh(_DAMPING) / (2 * steps))) / self.sizes
         previous, current, spare = values, self._scaled_sum(values, stretch), new_tile(len(values))
+        twice = 2 * stretch
         for _ in range(2 * steps - 1):
-            sum_members(self.plan, current, 2 * stretch, spare, self.n_jobs)
+            sum_members(self.plan, current, twice, spare, self.n_jobs)
             previous, current = current, np.subtract(spare, previous, out=previous)
         return np.divide(current, _DAMPING, out=current)
 

@@ -16,9 +16,8 @@ from hgw._niches.tree import Tree, grow_tree
 METHODS = ("consensus", "spectral", "gmm", "kmeans", "leiden")
 
 _STABLE, _NEARLY_AS_STABLE = 0.8, 0.05
-_BORDER = (
-    0.1  # smoothing puts the cells of a border on the line between its two niches, or about this far off
-)
+# Smoothing puts the cells of a border on the line between its two niches, or about this far off.
+_BORDER = 0.1
 
 
 @dataclass(frozen=True)

@@ -102,13 +102,13 @@ def transfer_niches(
         if share_of_signal(model.projection, match.shared) < _LEAST_SHARE:
             raise ValueError(f"The query shares too little with the reference. {_differences(match)}")
         graph, lift = model.lift["graph"], lift_for(adata, key_added)
+        # squidpy's graph is left to the default, which checks that subsampling has not thinned it.
+        can_follow = graph in BUILT_GRAPHS or (graph in adata.obsp and graph != keys.SQUIDPY_GRAPH)
         lift_hypergraph(
             query if result is None else result,
             int(model.lift["k"]),
             library_key=library_key,
-            graph=graph
-            if graph in BUILT_GRAPHS or (graph in adata.obsp and graph != keys.SQUIDPY_GRAPH)
-            else None,
+            graph=graph if can_follow else None,
             prune=bool(model.lift["prune"]),
             n_neighbors=model.lift.get("n_neighbors"),
             radius=model.lift.get("radius"),
