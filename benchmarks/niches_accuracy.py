@@ -19,7 +19,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import hgw
-from hgw._niches import embedding, signals
+from hgw._niches.embed import embedding, signals
 
 EXPRESSION = {
     "mPFC": "starmap_mpfc",

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from hgw._niches.abundance import find_changes, make_design
-from hgw._niches.share_model import fit_model
+from hgw._stages.abundance import find_changes, make_design
+from hgw._stages.share_model import fit_model
 
 N_NICHES = 12
 PATCH = 30  # cells of a niche come in patches, so counts vary far more than those of independent cells

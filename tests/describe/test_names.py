@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hgw
-from hgw._niches.naming import compose_names
+from hgw._niches.describe.naming import compose_names
 
 
 def made_of(*mixes):

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import hgw
-from hgw._niches.shapes import find_patches
+from hgw._niches.describe.shapes import find_patches
 
 
 def components(matrix, labels):
@@ -146,7 +146,7 @@ def test_scales_are_seeded(tissue):
 
 
 def test_a_scale_beyond_the_longest_walk_is_infinite(monkeypatch):
-    monkeypatch.setattr("hgw._niches.reach.MOST_STEPS", 4)
+    monkeypatch.setattr("hgw._niches.describe.reach.MOST_STEPS", 4)
     table = hgw.get.niche_scales(lattice(40, lambda x, y: x < 20))
     assert np.isposinf(table[["scale", "length", "n_cells"]]).all(axis=None)
 

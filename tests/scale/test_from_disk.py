@@ -41,7 +41,7 @@ def reads(monkeypatch):
         return load(matrix, rows, columns)
 
     monkeypatch.setattr(
-        "hgw._data.features._RUN", 16
+        "hgw._data.niches.features._RUN", 16
     )  # a sample of fixed size, which would be most of this X
     monkeypatch.setattr(storage, "_load_ascending", counted)
     return sizes

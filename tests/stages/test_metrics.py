@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from vendi_score import vendi
 
 import hgw
-from hgw._data.trials import read_trials
-from hgw._niches.sampling import sample_evenly
+from hgw._data.stages.folds import read_trials
+from hgw._stages.sampling import sample_evenly
 
 
 def holding(values, **obs):

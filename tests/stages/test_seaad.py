@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import hgw
-from hgw._niches import autoencoder
+from hgw._stages import autoencoder
 
 BRAAK = [f"Braak {stage}" for stage in ("V", "IV", "III", "0", "II", "VI", "V", "IV", "III")]
 

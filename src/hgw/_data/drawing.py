@@ -10,15 +10,15 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.arguments import as_list, check_key
-from hgw._data.expression import open_expression
-from hgw._data.hypergraph import read_lift
-from hgw._data.labels import read_labels
+from hgw._data.inputs.arguments import as_list, check_key
+from hgw._data.inputs.expression import open_expression
+from hgw._data.inputs.labels import read_labels
+from hgw._data.inputs.space import LibraryKey, read_graph, read_points, read_sections, stacked_columns
 from hgw._data.lineage import is_outdated
-from hgw._data.niches import read_niches
+from hgw._data.niches.clusters import read_niches
+from hgw._data.niches.hypergraph import read_lift
 from hgw._data.palettes import palette_order
 from hgw._data.records import find_record
-from hgw._data.space import LibraryKey, read_graph, read_points, read_sections, stacked_columns
 from hgw._hypergraph.sections import split_cells
 
 

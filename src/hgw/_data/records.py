@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from hgw._data.arguments import as_list
+from hgw._data.inputs.arguments import as_list
 
 FORMAT_VERSION = 1
 

@@ -1,1 +1,1 @@
-"""Embedding, clustering and statistics of niches, on arrays."""
+"""Embedding, clustering and description of niches, on arrays."""

@@ -10,7 +10,7 @@ from scipy import sparse as sp
 from scipy.spatial import KDTree
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_integer, resolve_seed
+from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
 from hgw._execution.memory import require_memory
 from hgw._execution.pool import ordered_map, spans
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from hgw._data.arguments import as_list, check_key
-from hgw._data.chd import KEY, read_result
-from hgw._data.chd_tables import adjusted
-from hgw._data.containers import Data, get_table
+from hgw._data.chd.result import KEY, read_result
+from hgw._data.chd.tables import adjusted
+from hgw._data.inputs.arguments import as_list, check_key
+from hgw._data.inputs.containers import Data, get_table
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from hgw._data import keys
-from hgw._data.containers import Data, get_table
-from hgw._data.features import column_names, open_features
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.niches.features import column_names, open_features
+from hgw._data.niches.wavelets import band_columns, read_bands
 from hgw._data.records import read_record
-from hgw._data.wavelets import band_columns, read_bands
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.transform import feature_matrix
 

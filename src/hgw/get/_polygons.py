@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from hgw._data import keys
-from hgw._data.arguments import check_integer
-from hgw._data.containers import Data, get_table
-from hgw._data.polygons import outline_niches
+from hgw._data.inputs.arguments import check_integer
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.spatialdata.polygons import outline_niches
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

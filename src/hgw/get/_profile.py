@@ -9,15 +9,15 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_integer, resolve_seed
-from hgw._data.cell_types import read_cell_types, read_ordered_niches
-from hgw._data.containers import Data, get_table
 from hgw._data.drawing import find_points, find_sections, read_lifted
-from hgw._data.hypergraph import lift_behind
-from hgw._data.profiles import read_marker_values
-from hgw._data.space import LibraryKey
-from hgw._niches.profiles import Strata, enrichment, markers
-from hgw._niches.reach import measure_reach
+from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.inputs.space import LibraryKey
+from hgw._data.niches.cell_types import read_cell_types, read_ordered_niches
+from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.niches.profiles import read_marker_values
+from hgw._niches.describe.profiles import Strata, enrichment, markers
+from hgw._niches.describe.reach import measure_reach
 
 
 def niche_enrichment(

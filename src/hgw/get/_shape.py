@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from hgw._data import keys
-from hgw._data.arguments import check_integer
-from hgw._data.cell_types import read_ordered_niches
-from hgw._data.containers import Data, get_table
 from hgw._data.drawing import find_points, find_sections, read_lifted
-from hgw._data.hypergraph import lift_behind
-from hgw._data.patches import current_patches
-from hgw._niches.shapes import find_borders
+from hgw._data.inputs.arguments import check_integer
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.niches.cell_types import read_ordered_niches
+from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.niches.patches import current_patches
+from hgw._niches.describe.shapes import find_borders
 
 
 def niche_borders(data: Data, *, niche_key: str = keys.NICHE, table_key: str | None = None) -> pd.DataFrame:

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from hgw._data.arguments import check_choice
-from hgw._data.containers import Data, get_table
-from hgw._data.stages import ABUNDANCE, COMPARISON, read_abundance, read_comparison
+from hgw._data.inputs.arguments import check_choice
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.stages.results import ABUNDANCE, COMPARISON, read_abundance, read_comparison
 
 
 def niche_abundance(

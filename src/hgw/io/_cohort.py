@@ -11,11 +11,11 @@ import pandas as pd
 from anndata import AnnData
 
 from hgw._data import keys
-from hgw._data.arguments import listing
-from hgw._data.elements import read_annotation
-from hgw._data.expression import open_expression
-from hgw._data.labels import read_labels
-from hgw._data.space import LibraryKey, read_points, stacked_columns
+from hgw._data.inputs.arguments import listing
+from hgw._data.inputs.expression import open_expression
+from hgw._data.inputs.labels import read_labels
+from hgw._data.inputs.space import LibraryKey, read_points, stacked_columns
+from hgw._data.spatialdata.elements import read_annotation
 from hgw._execution.memory import require_memory
 from hgw.io._columns import find, fold
 

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
-from hgw._data.arguments import check_key, listing
+from hgw._data.inputs.arguments import check_key, listing
 
 # All folded. The likeliest come first, with the axis in place of the braces.
 _COORDINATES = (

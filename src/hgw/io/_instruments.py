@@ -15,7 +15,7 @@ import pandas as pd
 from anndata import AnnData
 
 from hgw._data import keys
-from hgw._data.arguments import listing
+from hgw._data.inputs.arguments import listing
 from hgw.io._columns import find, storable
 from hgw.io._errors import naming
 from hgw.io._matrix import assemble

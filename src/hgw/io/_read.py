@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
-from hgw._data.arguments import as_list, check_choice, check_key
-from hgw._data.space import LibraryKey
+from hgw._data.inputs.arguments import as_list, check_choice, check_key
+from hgw._data.inputs.space import LibraryKey
 from hgw.io import _cohort as cohorts
 from hgw.io._columns import matches
 from hgw.io._errors import naming

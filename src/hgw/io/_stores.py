@@ -13,10 +13,15 @@ import numpy as np
 from anndata import AnnData
 
 from hgw._data import keys
-from hgw._data.arguments import check_key, listing
-from hgw._data.containers import get_table
-from hgw._data.elements import has_own_coordinates, read_annotation, store_centroids, wants_centroids
-from hgw._data.space import read_points
+from hgw._data.inputs.arguments import check_key, listing
+from hgw._data.inputs.containers import get_table
+from hgw._data.inputs.space import read_points
+from hgw._data.spatialdata.elements import (
+    has_own_coordinates,
+    read_annotation,
+    store_centroids,
+    wants_centroids,
+)
 from hgw._execution.memory import require_memory
 from hgw.io._columns import find, find_coordinates
 

@@ -13,7 +13,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.arguments import listing
+from hgw._data.inputs.arguments import listing
 from hgw.io import _columns as columns
 from hgw.io._matrix import assemble, stack, thin
 from hgw.io._rows import Block, find_separator, read_rows

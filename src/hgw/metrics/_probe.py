@@ -5,11 +5,17 @@ from typing import Literal
 import pandas as pd
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, resolve_seed
-from hgw._data.containers import Data, get_table
-from hgw._data.trials import DEFAULT_CELLS, DEFAULT_PENALTY, check_penalty, open_representation, read_trials
+from hgw._data.inputs.arguments import Seed, resolve_seed
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.stages.folds import (
+    DEFAULT_CELLS,
+    DEFAULT_PENALTY,
+    check_penalty,
+    open_representation,
+    read_trials,
+)
 from hgw._execution.memory import require_memory
-from hgw._niches.probe import probe_bytes, score_folds
+from hgw._stages.probe import probe_bytes, score_folds
 
 
 def linear_probe(

@@ -11,10 +11,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_hex
 from matplotlib.ticker import FixedLocator, PercentFormatter
 
-from hgw._data.arguments import as_list, check_key
-from hgw._data.containers import Data, get_table
+from hgw._data.inputs.arguments import as_list, check_key
+from hgw._data.inputs.containers import Data, get_table
 from hgw._data.palettes import read_palette
-from hgw._data.stages import ABUNDANCE, read_abundance
+from hgw._data.stages.results import ABUNDANCE, read_abundance
 from hgw.pl._colors import MISSING, colors_of
 from hgw.pl._figure import FONT, name_rows, open_panels, style
 from hgw.pl._scatter import Categories, Paint, gradient

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hgw._data.arguments import check_integer
-from hgw._data.chd import KEY
-from hgw._data.containers import Data
+from hgw._data.chd.result import KEY
+from hgw._data.inputs.arguments import check_integer
+from hgw._data.inputs.containers import Data
 from hgw.get import _chd
 from hgw.pl._text import literal
 

@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
 from hgw._data import keys
-from hgw._data.containers import Data, editing
 from hgw._data.drawing import read_places
-from hgw._data.elements import adopt_elements
-from hgw._data.hypergraph import lift_behind
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.space import LibraryKey
+from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record
-from hgw._data.space import LibraryKey
+from hgw._data.spatialdata.elements import adopt_elements
 from hgw.pl._figure import Target
 from hgw.pl._scatter import MOST_DISCS, check_size, draw_cells, read_paint
 from hgw.pl._text import literal

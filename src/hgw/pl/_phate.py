@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
 from hgw._data import keys
-from hgw._data.containers import Data, get_table
 from hgw._data.drawing import layout_to_compute, read_layout
+from hgw._data.inputs.containers import Data, get_table
 from hgw.pl._figure import open_panels, style
 from hgw.pl._scatter import MOST_DISCS, Categories, Paint, check_size, draw_cells, frame, read_paint
 from hgw.pl._text import literal

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_integer, resolve_seed
-from hgw._data.cohort import read_donors, read_stages
-from hgw._data.containers import Data, get_table
 from hgw._data.drawing import in_palette_order, layout_to_compute, read_layout
-from hgw._niches.sampling import sample_evenly
+from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.stages.cohort import read_donors, read_stages
+from hgw._stages.sampling import sample_evenly
 from hgw.pl._figure import FONT, Panels, Target, open_panels
 from hgw.pl._scatter import Categories, draw_cells, frame
 from hgw.pl._text import literal

@@ -17,8 +17,8 @@ from matplotlib.transforms import AffineDeltaTransform
 from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
-from hgw._data.arguments import as_list, check_key
 from hgw._data.drawing import read_values
+from hgw._data.inputs.arguments import as_list, check_key
 from hgw.pl._colors import MISSING, colors_of
 from hgw.pl._figure import Extend, Panels, add_colorbar, add_legend, dot
 from hgw.pl._text import literal

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
 
 from hgw._data import keys
-from hgw._data.containers import Data, get_table
+from hgw._data.inputs.containers import Data, get_table
 from hgw.get import _shape as tables
 from hgw.pl._colors import colors_of
 from hgw.pl._figure import FONT, add_colorbar, add_legend, dot

@@ -11,11 +11,9 @@ import pandas as pd
 from scipy.sparse import SparseEfficiencyWarning
 
 from hgw._data import keys
-from hgw._data.arguments import check_choice, check_integer, check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.elements import adopt_elements
-from hgw._data.hypergraph import write_hypergraph
-from hgw._data.space import (
+from hgw._data.inputs.arguments import check_choice, check_integer, check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.space import (
     LibraryKey,
     default_graph,
     read_graph,
@@ -23,6 +21,8 @@ from hgw._data.space import (
     read_sections,
     resolve_library_key,
 )
+from hgw._data.niches.hypergraph import write_hypergraph
+from hgw._data.spatialdata.elements import adopt_elements
 from hgw._hypergraph import graph as graphs
 from hgw._hypergraph.lift import check_size, neighbourhoods
 from hgw._hypergraph.sections import map_sections, split_cells

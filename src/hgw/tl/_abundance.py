@@ -10,13 +10,13 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, as_list, check_slot_name, listing, resolve_seed
-from hgw._data.cohort import Cohort, read_cohort
-from hgw._data.containers import Data, editing
-from hgw._data.niches import read_niches
+from hgw._data.inputs.arguments import Seed, as_list, check_slot_name, listing, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.clusters import read_niches
 from hgw._data.records import check_replaceable
-from hgw._data.stages import ABUNDANCE, write_abundance
-from hgw._niches.abundance import FEWEST_DF, estimate_effects, find_changes, make_design
+from hgw._data.stages.cohort import Cohort, read_cohort
+from hgw._data.stages.results import ABUNDANCE, write_abundance
+from hgw._stages.abundance import FEWEST_DF, estimate_effects, find_changes, make_design
 
 _MOST_NICHES = 1000
 

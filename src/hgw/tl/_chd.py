@@ -9,8 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from hgw._data import chd_inputs as inputs
-from hgw._data.arguments import (
+from hgw._data.chd import inputs
+from hgw._data.chd.depths import are_logged_counts, with_depth
+from hgw._data.chd.models import describe_kernel
+from hgw._data.chd.result import KEY, read_result, write_result
+from hgw._data.chd.tables import tabulate, tabulate_contrasts
+from hgw._data.inputs.arguments import (
     Seed,
     as_list,
     check_choice,
@@ -19,11 +23,7 @@ from hgw._data.arguments import (
     listing,
     resolve_seed,
 )
-from hgw._data.chd import KEY, read_result, write_result
-from hgw._data.chd_depths import are_logged_counts, with_depth
-from hgw._data.chd_models import describe_kernel
-from hgw._data.chd_tables import tabulate, tabulate_contrasts
-from hgw._data.containers import Data, editing
+from hgw._data.inputs.containers import Data, editing
 from hgw._discovery.cells import FEWEST_CELLS
 from hgw._discovery.contrasts import compare
 from hgw._discovery.discover import Question, discover, discover_groups

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from hgw._data.arguments import as_list, check_key
-from hgw._data.chd import KEY, read_result
-from hgw._data.chd_depths import with_depth
-from hgw._data.chd_inputs import read_covariates, require_expression
-from hgw._data.chd_queries import genes_of_total, open_query, query_groups, read_predictor
-from hgw._data.containers import Data, get_table
+from hgw._data.chd.depths import with_depth
+from hgw._data.chd.inputs import read_covariates, require_expression
+from hgw._data.chd.queries import genes_of_total, open_query, query_groups, read_predictor
+from hgw._data.chd.result import KEY, read_result
+from hgw._data.inputs.arguments import as_list, check_key
+from hgw._data.inputs.containers import Data, get_table
 from hgw._discovery.kernels import Kernel
 
 

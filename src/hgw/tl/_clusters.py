@@ -6,11 +6,11 @@ from typing import Literal
 import pandas as pd
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_choice, check_integer, check_slot_name, resolve_seed
-from hgw._data.containers import Data, editing
-from hgw._data.embedding import read_components
-from hgw._data.niches import write_niches
-from hgw._niches.clustering import METHODS, find_niches, measure_stability, most_stable
+from hgw._data.inputs.arguments import Seed, check_choice, check_integer, check_slot_name, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.clusters import write_niches
+from hgw._data.niches.embedding import read_components
+from hgw._niches.cluster.clustering import METHODS, find_niches, measure_stability, most_stable
 from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
 
 Method = Literal["consensus", "spectral", "gmm", "kmeans", "leiden"]

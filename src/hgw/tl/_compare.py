@@ -11,18 +11,24 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, as_list, check_choice, check_slot_name, listing, resolve_seed
-from hgw._data.cell_features import open_cell_features
-from hgw._data.containers import Data, editing
+from hgw._data.inputs.arguments import Seed, as_list, check_choice, check_slot_name, listing, resolve_seed
+from hgw._data.inputs.containers import Data, editing
 from hgw._data.records import check_replaceable
-from hgw._data.stages import COMPARISON, write_comparison
-from hgw._data.trials import DEFAULT_CELLS, DEFAULT_PENALTY, check_penalty, open_representation, read_trials
+from hgw._data.stages.cell_features import open_cell_features
+from hgw._data.stages.folds import (
+    DEFAULT_CELLS,
+    DEFAULT_PENALTY,
+    check_penalty,
+    open_representation,
+    read_trials,
+)
+from hgw._data.stages.results import COMPARISON, write_comparison
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
-from hgw._niches import autoencoder
-from hgw._niches.diversity import small_gram, vendi
-from hgw._niches.probe import probe_bytes, score_folds
-from hgw._niches.representations import graph_wavelets, hypergraph_diffusion, hypergraph_wavelets
+from hgw._stages import autoencoder
+from hgw._stages.probe import probe_bytes, score_folds
+from hgw._stages.representations import graph_wavelets, hypergraph_diffusion, hypergraph_wavelets
+from hgw._stages.vendi import small_gram, vendi
 
 METHODS = RAW, GRAPH, DIFFUSION, AUTOENCODER, WAVELETS = (
     "raw features",

@@ -1,11 +1,11 @@
 """Coarser and finer niches, without refitting."""
 
 from hgw._data import keys
-from hgw._data.arguments import check_integer, check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.niches import read_tree, write_level
-from hgw._niches.clustering import by_size
-from hgw._niches.tree import cut
+from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.clusters import read_tree, write_level
+from hgw._niches.cluster.clustering import by_size
+from hgw._niches.cluster.tree import cut
 
 
 def cut_niches(

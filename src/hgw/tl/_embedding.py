@@ -1,13 +1,13 @@
 """The compact embedding of niches."""
 
 from hgw._data import keys
-from hgw._data.arguments import check_integer, check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.embedding import as_signals, embedding_to_compute, write_embedding
-from hgw._data.features import open_features
+from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.embedding import as_signals, embedding_to_compute, write_embedding
+from hgw._data.niches.features import open_features
 from hgw._execution.memory import require_memory
-from hgw._niches.embedding import fit_embedding
-from hgw._niches.signals import sample_bytes
+from hgw._niches.embed.embedding import fit_embedding
+from hgw._niches.embed.signals import sample_bytes
 
 DEFAULT_COMPONENTS = 40
 

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from hgw._data import keys
-from hgw._data.arguments import as_list, check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.feature_inputs import gather_inputs
-from hgw._data.features import write_features
-from hgw._data.hypergraph import read_tissue
+from hgw._data.inputs.arguments import as_list, check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.feature_inputs import gather_inputs
+from hgw._data.niches.features import write_features
+from hgw._data.niches.hypergraph import read_tissue
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.field import Field
 from hgw._hypergraph.transform import feature_matrix

@@ -3,14 +3,14 @@
 import numpy as np
 
 from hgw._data import keys
-from hgw._data.arguments import check_integer, check_slot_name
-from hgw._data.cell_types import count_cell_types, find_cell_types, read_ordered_niches
-from hgw._data.containers import Data, editing
-from hgw._data.names import names_key, write_names
-from hgw._data.profiles import find_genes, read_marker_values
+from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.cell_types import count_cell_types, find_cell_types, read_ordered_niches
+from hgw._data.niches.names import names_key, write_names
+from hgw._data.niches.profiles import find_genes, read_marker_values
 from hgw._data.records import check_replaceable
-from hgw._niches.naming import compose_names, telling_genes, telling_types
-from hgw._niches.profiles import Strata, markers
+from hgw._niches.describe.naming import compose_names, telling_genes, telling_types
+from hgw._niches.describe.profiles import Strata, markers
 
 
 def name_niches(

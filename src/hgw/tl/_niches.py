@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_slot_name, resolve_seed
-from hgw._data.containers import Data, editing
-from hgw._data.feature_inputs import linear_kinds
-from hgw._data.hypergraph import lift_for
-from hgw._data.space import LibraryKey
+from hgw._data.inputs.arguments import Seed, check_slot_name, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.space import LibraryKey
+from hgw._data.niches.feature_inputs import linear_kinds
+from hgw._data.niches.hypergraph import lift_for
 from hgw.pp._lift import lift_hypergraph
 from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, Method, check_clustering, niche_clusters
 from hgw.tl._embedding import DEFAULT_COMPONENTS, niche_embedding

@@ -1,9 +1,9 @@
 """The connected patches of niches."""
 
 from hgw._data import keys
-from hgw._data.arguments import check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.patches import current_patches, patch_key, write_patches
+from hgw._data.inputs.arguments import check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.patches import current_patches, patch_key, write_patches
 
 
 def niche_patches(

@@ -1,10 +1,10 @@
 """The PHATE layout of niches."""
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_integer, check_slot_name, resolve_seed
-from hgw._data.containers import Data, editing
-from hgw._data.embedding import read_components, write_layout
-from hgw._niches.layout import FEWEST_CELLS, phate_layout
+from hgw._data.inputs.arguments import Seed, check_integer, check_slot_name, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.embedding import read_components, write_layout
+from hgw._niches.embed.layout import FEWEST_CELLS, phate_layout
 from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
 
 

@@ -3,9 +3,9 @@
 from anndata import AnnData
 
 from hgw._data import keys
-from hgw._data.arguments import check_integer, check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.polygons import outline_niches, write_polygons
+from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.spatialdata.polygons import outline_niches, write_polygons
 
 
 def niche_polygons(

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import entr
 
 from hgw._data import keys
-from hgw._data.arguments import Seed, check_slot_name, listing, resolve_seed
-from hgw._data.cohort import read_donors, read_stages, replicated_stages
-from hgw._data.containers import Data, editing
-from hgw._data.embedding import read_components
+from hgw._data.inputs.arguments import Seed, check_slot_name, listing, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.embedding import read_components
 from hgw._data.records import check_replaceable
-from hgw._data.stages import STAGE_SCORES, write_stage_scores
-from hgw._niches.typicality import resemblance, score_stages
+from hgw._data.stages.cohort import read_donors, read_stages, replicated_stages
+from hgw._data.stages.results import STAGE_SCORES, write_stage_scores
+from hgw._stages.scores import resemblance, score_stages
 from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
 
 

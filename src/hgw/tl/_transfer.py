@@ -4,16 +4,16 @@ import warnings
 from collections.abc import Sequence
 
 from hgw._data import keys
-from hgw._data.arguments import as_list, check_slot_name, listing
-from hgw._data.containers import Data, editing, get_table
-from hgw._data.embedding import as_signals
-from hgw._data.features import Features
-from hgw._data.hypergraph import lift_for, read_tissue
-from hgw._data.reference import Match, match_query, read_reference, write_transfer
-from hgw._data.space import LibraryKey
+from hgw._data.inputs.arguments import as_list, check_slot_name, listing
+from hgw._data.inputs.containers import Data, editing, get_table
+from hgw._data.inputs.space import LibraryKey
+from hgw._data.niches.embedding import as_signals
+from hgw._data.niches.features import Features
+from hgw._data.niches.hypergraph import lift_for, read_tissue
+from hgw._data.niches.reference import Match, match_query, read_reference, write_transfer
 from hgw._hypergraph.field import Field
-from hgw._niches.clustering import assign
-from hgw._niches.transfer import embed_query, share_of_signal
+from hgw._niches.cluster.clustering import assign
+from hgw._niches.embed.transfer import embed_query, share_of_signal
 from hgw.pp._lift import BUILT_GRAPHS, lift_hypergraph
 
 _LEAST_SHARE = 0.1

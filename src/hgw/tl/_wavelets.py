@@ -5,10 +5,10 @@ from os import PathLike
 from uuid import uuid4
 
 from hgw._data import keys
-from hgw._data.arguments import check_slot_name
-from hgw._data.containers import Data, editing
-from hgw._data.features import column_names, open_features
-from hgw._data.wavelets import check_store, store_attributes, write_wavelets
+from hgw._data.inputs.arguments import check_slot_name
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.features import column_names, open_features
+from hgw._data.niches.wavelets import check_store, store_attributes, write_wavelets
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
 from hgw._hypergraph.transform import wavelet_matrix

@@ -1,0 +1,1 @@
+"""CHD's inputs and results."""

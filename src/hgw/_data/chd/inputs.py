@@ -1,0 +1,207 @@
+"""CHD's inputs: genes, covariates, groups, clusters and allowed edges, checked and turned into arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from hgw._data.inputs.arguments import as_list, check_key, listing
+from hgw._data.inputs.expression import Expression, median_total, open_expression
+from hgw._data.inputs.labels import read_labels
+from hgw._discovery.adjustment import Covariates
+from hgw._discovery.arrays import Indices, Mask, Unit
+from hgw._discovery.source import Source
+from hgw._execution.memory import require_memory
+
+ALL_GENES_UP_TO = 1000
+N_VARIABLE_GENES = 500
+MOST_GENES = 5000
+MOST_CATEGORIES = 2000
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The genes to analyse, and the columns that are read for them: all genes, where depth is estimated."""
+
+    read: Expression
+    columns: Indices
+    are_counts: bool
+
+    @property
+    def genes(self) -> Expression:
+        """The genes to analyse."""
+        return self.read.take(self.columns)
+
+    def source(self, covariates: Covariates) -> Source:
+        """Return all cells."""
+        read = self.read
+        return Source(
+            read.matrix, read.columns, self.columns, covariates, self.are_counts, read.blocks()[0].stop
+        )
+
+    def locate(self, names: Any, argument: str) -> list[int]:
+        """Return the positions of genes that the user named in `argument`, once each."""
+        return list(dict.fromkeys(self.genes.locate(names, argument).tolist()))
+
+
+def require_expression(adata: AnnData, layer: str | None) -> Expression:
+    """Return the genes of `X` or of a layer."""
+    expression = open_expression(adata, layer=layer)
+    if expression is None or adata.n_obs == 0:
+        raise ValueError("CHD needs expression in `X` or `layer`, and the data has no cells or no genes.")
+    return expression
+
+
+def choose_panel(
+    expression: Expression,
+    genes: Any,
+    *,
+    named: list[Any],
+    pairs: list[tuple[str, str]] | None,
+    remove_depth: bool | None,
+    n_jobs: int | None,
+) -> Panel:
+    """Choose the genes, check their values and decide on depth. `named` genes survive the default choice."""
+    paired = np.unique(expression.locate([gene for pair in pairs or [] for gene in pair], "possible_edges"))
+    chosen, whole = np.arange(len(expression.names)), None
+    if genes is not None:
+        chosen = np.unique(expression.locate(_gene_names(genes, expression), "genes"))
+    elif len(chosen) > ALL_GENES_UP_TO:
+        if pairs is None:
+            whole = expression.survey(n_jobs)
+            scaled = (
+                expression.logged(whole.totals, median_total(whole.totals))
+                if whole.are_unlogged
+                else expression
+            )
+            chosen = np.flatnonzero(
+                np.isin(expression.columns, scaled.most_variable(N_VARIABLE_GENES, n_jobs).columns)
+            )
+        else:
+            chosen = paired
+        chosen = np.union1d(chosen, np.flatnonzero(np.isin(expression.names, [str(name) for name in named])))
+    if not 2 <= len(chosen) <= MOST_GENES:
+        raise ValueError(f"`genes` must hold from 2 to {MOST_GENES:,} genes, not {len(chosen):,}.")
+    require_memory(
+        160 * len(chosen) ** 2, what=f"CHD of {len(chosen):,} genes", way_out="Choose fewer `genes`."
+    )
+    own = expression.take(chosen)
+    own.locate(list(own.names), "genes")  # refuses names that are not unique
+
+    survey = whole or own.survey(n_jobs, with_totals=False)
+    if remove_depth is False or not (survey.are_counts or remove_depth):
+        return Panel(own, np.arange(len(chosen)), are_counts=False)
+    if whole is None and len(chosen) < len(expression.names):
+        survey = expression.survey(n_jobs, with_totals=False)
+    if remove_depth and not survey.are_unlogged:
+        raise ValueError("`remove_depth=True` needs counts or other unlogged, non-negative values.")
+    if survey.are_counts or remove_depth:
+        return Panel(expression, chosen, are_counts=True)
+    return Panel(own, np.arange(len(chosen)), are_counts=False)
+
+
+def _gene_names(genes: Any, expression: Expression) -> list[Any]:
+    names = as_list(genes)
+    if not names or not all(isinstance(name, bool | np.bool_) for name in names):
+        return names
+    if len(names) != expression.matrix.shape[1]:
+        raise ValueError(f"`genes`: a mask needs {expression.matrix.shape[1]:,} entries, not {len(names):,}.")
+    return list(expression.names[np.array(names)[expression.columns]])
+
+
+def read_pairs(possible_edges: Any) -> list[tuple[str, str]] | None:
+    """Return (source, target) pairs from pairs, a table or a networkx graph."""
+    if possible_edges is None:
+        return None
+    if isinstance(possible_edges, pd.DataFrame):
+        if {"source", "target"} <= set(possible_edges.columns):
+            possible_edges = possible_edges[["source", "target"]]
+        pairs = possible_edges.to_numpy().tolist()
+    elif hasattr(possible_edges, "to_directed"):
+        pairs = list(possible_edges.to_directed().edges())
+    else:
+        pairs = [as_list(pair) for pair in as_list(possible_edges)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(
+            "`possible_edges` must be (source, target) pairs, a networkx graph, or a table with two columns "
+            "or with the columns 'source' and 'target'."
+        )
+    return [(str(source), str(target)) for source, target in pairs]
+
+
+def allowed_edges(names: NDArray[np.str_], pairs: list[tuple[str, str]] | None) -> Mask:
+    """Return sources x targets. Pairs outside the analysed genes are passed over."""
+    allowed = np.full((len(names),) * 2, pairs is None)
+    if pairs:
+        places = pd.Index(names).get_indexer(np.ravel(pairs)).reshape(-1, 2)
+        allowed[tuple(places[(places >= 0).all(axis=1)].T)] = True
+    np.fill_diagonal(allowed, False)
+    return allowed
+
+
+def name_clusters(clusters: Any) -> dict[str, list[str]]:
+    """Return each cluster's genes. Clusters that come without names are named after their genes."""
+    keyed = isinstance(clusters, Mapping)
+    members = list(clusters.values()) if keyed else as_list(clusters)
+    if any(isinstance(genes, str) or not isinstance(genes, Iterable) for genes in members):
+        raise ValueError("`clusters` must be lists of genes, in a list or in a mapping from their names.")
+    members = [list(dict.fromkeys(map(str, genes))) for genes in members]
+    everyone = pd.Index([gene for genes in members for gene in genes])
+    if everyone.has_duplicates:
+        raise ValueError(f"`clusters` must not overlap: {listing(everyone[everyone.duplicated()].unique())}.")
+    if not all(members):
+        raise ValueError("`clusters` must not be empty lists.")
+    return dict(zip(map(str, clusters) if keyed else map("/".join, members), members, strict=True))
+
+
+def locate_clusters(panel: Panel, clusters: dict[str, list[str]]) -> dict[str, Unit]:
+    """Return the positions of each cluster's genes."""
+    return {name: tuple(sorted(panel.locate(genes, "clusters"))) for name, genes in clusters.items()}
+
+
+def read_covariates(
+    adata: AnnData, keys: Sequence[str], known: Mapping[str, Sequence[str]] | None = None
+) -> tuple[Covariates, dict[str, list[str]]]:
+    """Return the covariates, and the categories of those that have any. `known` has an earlier fit's."""
+    numbers, codes, categories = [], [], {}
+    for key in keys:
+        check_key("covariates", key, adata.obs.columns, "`obs`")
+        column = adata.obs[key]
+        numeric = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+        if numeric if known is None else key not in known:
+            values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+            if broken := int((~np.isfinite(values)).sum()):
+                raise ValueError(f"`covariates`: `obs[{key!r}]` is not a finite number for {broken:,} cells.")
+            numbers.append(values)
+            continue
+        labels = read_labels(adata, key, "covariates")
+        if known is not None:
+            if len(unseen := labels.categories.difference(known[key])):
+                raise ValueError(
+                    f"`covariates`: the fit saw no cells with {listing(unseen)} in `obs[{key!r}]`."
+                )
+            labels = labels.set_categories(known[key])
+        codes.append(labels.codes)
+        categories[key] = list(labels.categories)
+    sizes = tuple(map(len, categories.values()))
+    if sum(sizes) > MOST_CATEGORIES:
+        raise ValueError(f"`covariates` may have {MOST_CATEGORIES:,} categories in all, not {sum(sizes):,}.")
+    shape = (-1, adata.n_obs)
+    return Covariates(
+        np.reshape(numbers, shape).T, np.reshape(codes, shape).T.astype(np.int16), sizes
+    ), categories
+
+
+def split_groups(adata: AnnData, groupby: str | None, source: Source) -> dict[str, Source]:
+    """Return the cells of each group. Cells without a label are in none; without `groupby` all are in one."""
+    if groupby is None:
+        return {"": source}
+    labels = read_labels(adata, groupby, "groupby", allow_missing=True)
+    return {
+        name: replace(source, rows=np.flatnonzero(labels.codes == code))
+        for code, name in enumerate(labels.categories)
+    }

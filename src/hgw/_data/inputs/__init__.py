@@ -1,0 +1,1 @@
+"""What users hand over, checked: arguments, containers, expression, labels and coordinates."""

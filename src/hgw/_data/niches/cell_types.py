@@ -1,0 +1,86 @@
+"""The cell types that describe a column of niches."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from hgw._data import keys
+from hgw._data.drawing import in_palette_order
+from hgw._data.inputs.arguments import as_list, listing
+from hgw._data.lineage import find_source
+from hgw._data.niches.clusters import read_niches
+from hgw._data.niches.feature_inputs import Labels, read_level
+from hgw._data.records import find_record
+from hgw._niches.describe.profiles import members
+
+MOST_NICHES = 1000
+_READABLE_TYPES = 40
+_CONVENTIONAL = ("cell_type", "celltype", "cell type", "cell_types", "subclass")
+
+
+def read_ordered_niches(adata: AnnData, niche_key: str) -> pd.Categorical:
+    """Return the niches in the order of the legends, having checked that some cell has one."""
+    niches = read_niches(adata, niche_key)
+    if len(niches.categories) == 0:
+        raise ValueError(f"`niche_key`: no cell has a niche in `obs[{niche_key!r}]`.")
+    if len(niches.categories) > MOST_NICHES:
+        raise ValueError(
+            f"`niche_key`: `obs[{niche_key!r}]` has {len(niches.categories):,} values, and up to "
+            f"{MOST_NICHES:,} niches can be described."
+        )
+    return in_palette_order(adata, niche_key, niches)
+
+
+def feature_params(adata: AnnData, niche_key: str) -> Mapping[str, Any]:
+    """Return the arguments of the features behind the niches, or else of the default features, if any."""
+    features = find_source(adata, niche_key, "normalized") or keys.FEATURES
+    return (find_record(adata, features) or {}).get("params", {})
+
+
+def find_cell_types(adata: AnnData, labels: str | None, niche_key: str) -> Labels | None:
+    """Return `labels`, or else those that the features used, or else a column such as `cell_type`.
+
+    Of several levels it takes the finest that a reader can take in.
+    """
+    if labels is not None:
+        return _read_types(adata, labels)
+    used = [
+        key
+        for key in as_list(feature_params(adata, niche_key).get("labels"))
+        if key in [*adata.obs, *adata.obsm]
+    ]
+    named = [key for name in _CONVENTIONAL for key in adata.obs.columns if str(key).lower() == name]
+    levels = sorted(
+        (_read_types(adata, key) for key in used or named[:1]), key=lambda level: len(level.names)
+    )
+    readable = [level for level in levels if len(level.names) <= _READABLE_TYPES]
+    return readable[-1] if readable else next(iter(levels), None)
+
+
+def read_cell_types(adata: AnnData, labels: str | None, niche_key: str) -> Labels:
+    """Return what `find_cell_types` finds, or raise a `ValueError` that asks for `labels`."""
+    level = find_cell_types(adata, labels, niche_key)
+    if level is None:
+        raise ValueError(
+            "The niches were found without cell types. Pass `labels`: a key of `obsm` with proportions, or "
+            f"one of the columns {listing(adata.obs.columns)}."
+        )
+    return level
+
+
+def count_cell_types(niches: pd.Categorical, level: Labels) -> pd.DataFrame:
+    """Return niches x cell types: the numbers of cells, or the sums of their proportions."""
+    counts = members(np.asarray(niches.codes), len(niches.categories)) @ level.shares
+    return pd.DataFrame(counts.toarray(), niches.categories, level.names)
+
+
+def _read_types(adata: AnnData, key: str) -> Labels:
+    level = read_level(adata, key)
+    if key not in adata.obs:
+        return level
+    ordered = in_palette_order(adata, key, pd.Categorical([], categories=level.names)).categories
+    order = pd.Index(level.names).get_indexer(ordered)
+    return Labels(key, level.names[order], level.shares[:, order])

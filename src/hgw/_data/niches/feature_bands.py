@@ -1,0 +1,78 @@
+"""One feature's wavelet bands on one section: stored, or computed for it alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from hgw._data import keys
+from hgw._data.inputs.arguments import check_key, listing
+from hgw._data.lineage import is_outdated
+from hgw._data.niches.features import column_names, open_features
+from hgw._data.niches.wavelets import read_bands
+from hgw._data.records import find_record
+from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
+
+
+@dataclass(frozen=True)
+class Bands:
+    """A feature's name, the scales, and its coefficients: cells x bands."""
+
+    name: str
+    scales: tuple[int, ...]
+    values: NDArray[np.float32]
+
+
+def wavelet_source(adata: AnnData, key: str) -> str:
+    """Return the name of the features that the wavelets `key` were, or would be, made from."""
+    record = find_record(adata, key)
+    if record is None and key == keys.WAVELETS:
+        return keys.FEATURES
+    if record is None or "band_columns" not in record:
+        check_key("key", key, [keys.WAVELETS], "the results of `hgw.tl.hyperedge_wavelets`")
+    return adata.uns[key]["params"]["use_rep"]
+
+
+def read_feature_bands(
+    adata: AnnData, key: str, feature: str | None, scales: Sequence[int] | None, rows: NDArray[np.intp]
+) -> Bands:
+    """Return the bands of a feature, by default the first, on the section whose cells are `rows`."""
+    record = find_record(adata, key)
+    stored_scales = DEFAULT_SCALES if record is None else check_scales(record["params"]["scales"])
+    scales = stored_scales if scales is None else check_scales(scales)
+    if record is not None and key in adata.obsm and scales == stored_scales and not is_outdated(adata, key):
+        coefficients, columns, _ = read_bands(adata, key)
+        column, name = _locate(columns, feature)
+        return Bands(name, scales, np.asarray(coefficients[:, column :: len(columns)])[rows])
+
+    features = open_features(adata, wavelet_source(adata, key), None)
+    column, name = _locate(features.columns, feature)
+    tissue = features.field.tissue
+    section = tissue.section([rows[0] in cells for cells in tissue.cells].index(True), n_jobs=1)
+    for block in features.field.blocks:
+        if column < block.n_columns:
+            break
+        column -= block.n_columns
+    values = np.empty((adata.n_obs, len(scales)), np.float32)
+    tile = block.narrowed(slice(column, column + 1)).open(section)(slice(0, 1))
+    section.walk.write_wavelets(tile, scales, values, section.rows, slice(0, 1))
+    return Bands(name, scales, values[rows])
+
+
+def _locate(columns: pd.DataFrame, feature: str | None) -> tuple[int, str]:
+    """Find a feature by its full name, or by that of its gene (the mean), pair or label."""
+    names = column_names(columns)
+    if feature is None:
+        return 0, names[0]
+    check_key("feature", feature, [*columns["name"], *names], "the features")
+    found = np.flatnonzero(names == feature)
+    if len(found) == 0:
+        found = np.flatnonzero(columns["name"] == feature)
+        kinds = columns["kind"].to_numpy()[found]
+        found = found[kinds == kinds[0]]
+    if len(found) > 1:
+        raise ValueError(f"`feature`: {feature!r} could be any of {listing(names[found])}.")
+    return int(found[0]), names[found[0]]

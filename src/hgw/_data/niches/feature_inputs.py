@@ -1,0 +1,227 @@
+"""From the arguments of `tl.niche_features` to the values, gene pairs and labels that features are made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hgw._data.inputs.arguments import as_list, check_choice, check_key
+from hgw._data.inputs.expression import Expression, median_total, open_columns, open_expression
+from hgw._data.inputs.labels import read_labels
+from hgw._execution.memory import require_memory
+from hgw._hypergraph.features import Block, PairCorrelations, PerColumn, diffusion_correlation
+from hgw._hypergraph.pairs import coexpressed_pairs, shifted_moments
+from hgw._hypergraph.sections import Section
+from hgw._hypergraph.source import Source
+
+KINDS = MEAN, PAIR, DIFFUSION, COMPOSITION = (
+    "mean",
+    "pair_correlation",
+    "diffusion_correlation",
+    "composition",
+)
+MOST_GENES = 2000
+_PAIRS_AMONG = 256
+
+
+@dataclass(frozen=True)
+class Labels:
+    """How much each cell counts for each label of one level."""
+
+    key: str
+    names: NDArray[np.str_]
+    shares: sparse.csr_array
+
+
+@dataclass(frozen=True)
+class FeatureInputs:
+    """All that a set of features is computed from, but for the hypergraph."""
+
+    kinds: tuple[str, ...]
+    labels: list[Labels]
+    genes: Expression | None = None
+    paired: Expression | None = None
+    pairs: NDArray[np.intp] | None = None
+    """Rows of two positions in `paired`."""
+    target_total: float | None = None
+    """What cells are scaled to before log1p, unless the values are taken as they are."""
+    totals: NDArray[np.float64] | None = None
+
+    def blocks(self) -> list[Block]:
+        """Return the features, ready to compute."""
+        blocks: list[Block] = []
+        for kind in self.kinds:
+            if kind == PAIR and self.paired is not None and self.pairs is not None:
+                blocks.append(PairCorrelations(self.paired.source(), self.pairs))
+            elif kind == COMPOSITION:
+                shares = sparse.hstack([level.shares for level in self.labels], format="csr")
+                blocks.append(PerColumn(Source.whole(shares), Section.sum))
+            elif self.genes is not None:
+                feature: Callable[..., Any] = Section.mean if kind == MEAN else diffusion_correlation
+                blocks.append(PerColumn(self.genes.source(), feature))
+        return blocks
+
+    def columns(self) -> pd.DataFrame:
+        """Return a row for each feature: its `kind`, its `name` and, for a label, its `level`."""
+        parts: list[tuple[str, Any, str]] = []
+        for kind in self.kinds:
+            if kind == PAIR and self.paired is not None and self.pairs is not None:
+                parts.append((kind, ["|".join(pair) for pair in self.paired.names[self.pairs]], ""))
+            elif kind == COMPOSITION:
+                parts += [(kind, level.names, level.key) for level in self.labels]
+            elif self.genes is not None:
+                parts.append((kind, self.genes.names, ""))
+        rows = [(kind, str(name), level) for kind, names, level in parts for name in names]
+        return pd.DataFrame(rows, columns=["kind", "name", "level"])
+
+
+def gather_inputs(
+    adata: AnnData,
+    *,
+    labels: str | Sequence[str] | None = None,
+    features: str | Sequence[str] | None = None,
+    gene_pairs: Any = None,
+    genes: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    use_rep: str | None = None,
+    normalize: bool | str = "auto",
+    n_jobs: int | None,
+) -> FeatureInputs:
+    """Check the arguments, and make the choices that they leave open."""
+    if not isinstance(normalize, bool | np.bool_) and normalize != "auto":
+        raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
+    levels = [read_level(adata, key) for key in dict.fromkeys(as_list(labels))]
+    expression = open_expression(adata, layer=layer, use_rep=use_rep)
+    kinds = _kinds(features, has_labels=bool(levels), has_genes=expression is not None)
+    if gene_pairs is not None and PAIR not in kinds:
+        raise ValueError(
+            f"`gene_pairs` is for the feature {PAIR!r}, which needs genes and must be in `features`."
+        )
+    if expression is None or kinds == (COMPOSITION,):
+        return FeatureInputs(kinds, levels)
+    wanted = None if genes is None else pd.unique(expression.locate(_gene_names(adata, genes), "genes"))
+
+    survey, target = expression.survey(n_jobs), None
+    if survey.are_unlogged and use_rep is None if normalize == "auto" else normalize:
+        if survey.has_negatives:
+            raise ValueError(
+                "`normalize=True` needs values that are not negative; these look scaled already."
+            )
+        target = median_total(survey.totals)
+        expression = expression.logged(survey.totals, target)
+    chosen = expression if wanted is None else expression.take(wanted)
+    if wanted is None and use_rep is None and len(chosen.names) > MOST_GENES:
+        chosen = _variable_genes(adata, expression, n_jobs)
+    paired, pairs = _pairs(adata, gene_pairs, expression, chosen, n_jobs) if PAIR in kinds else (None, None)
+    return FeatureInputs(kinds, levels, chosen, paired, pairs, target, survey.totals)
+
+
+def linear_kinds(
+    adata: AnnData, *, labels: str | Sequence[str] | None, layer: str | None, use_rep: str | None
+) -> list[str]:
+    """Return those of the mean and the composition that the data allow, having checked the keys."""
+    for key in as_list(labels):
+        check_key("labels", key, [*adata.obs, *adata.obsm], "`obs` or `obsm`")
+    has_genes = open_expression(adata, layer=layer, use_rep=use_rep) is not None
+    possible = _kinds(None, has_labels=bool(as_list(labels)), has_genes=has_genes)
+    return [kind for kind in possible if kind in (MEAN, COMPOSITION)]
+
+
+def read_level(adata: AnnData, key: str) -> Labels:
+    """Return a column of labels from `obs`, or their proportions from `obsm`."""
+    check_key("labels", key, [*adata.obs, *adata.obsm], "`obs` or `obsm`")
+    if key not in adata.obs:
+        columns = open_columns(adata, key, "labels")
+        shares = sparse.csr_array(columns.read(slice(0, adata.n_obs)), dtype=np.float32, copy=True)
+        shares.data[np.isnan(shares.data)] = 0  # a spot that was not deconvolved counts for no label
+        if (shares.data < 0).any() or np.isinf(shares.data).any():
+            raise ValueError(f"`labels`: the proportions in `obsm[{key!r}]` must be finite and not negative.")
+        return Labels(key, columns.names, shares)
+    if pd.api.types.is_float_dtype(adata.obs[key]) and (adata.obs[key].dropna() % 1 != 0).any():
+        raise ValueError(
+            f"`labels`: `obs[{key!r}]` is continuous. Proportions go in `obsm`, a column a label."
+        )
+    labels = read_labels(adata, key, "labels", allow_missing=True)
+    known = labels.codes >= 0
+    if not known.any():
+        raise ValueError(f"`labels`: `obs[{key!r}]` is missing for every cell.")
+    entries = (np.ones(known.sum(), np.float32), labels.codes[known], np.append(0, np.cumsum(known)))
+    shares = sparse.csr_array(entries, shape=(adata.n_obs, len(labels.categories)))
+    return Labels(key, labels.categories.to_numpy(dtype=str), shares)
+
+
+def _kinds(features: str | Sequence[str] | None, *, has_labels: bool, has_genes: bool) -> tuple[str, ...]:
+    possible = [kind for kind in KINDS if (has_labels if kind == COMPOSITION else has_genes)]
+    if not possible:
+        raise ValueError("There are no genes to make features of. Pass `labels`, `layer` or `use_rep`.")
+    wanted = possible if features is None else as_list(features)
+    for kind in wanted or [features]:
+        check_choice("features", kind, KINDS)
+        if kind not in possible:
+            raise ValueError(f"`features`: {kind!r} needs {'`labels`' if kind == COMPOSITION else 'genes'}.")
+    return tuple(kind for kind in KINDS if kind in wanted)
+
+
+def _gene_names(adata: AnnData, genes: Any) -> list[Any]:
+    names = as_list(genes)
+    if len(names) == adata.n_vars and all(isinstance(name, bool | np.bool_) for name in names):
+        names = list(adata.var_names[np.array(names, dtype=bool)])
+    if not names:
+        raise ValueError("`genes` is empty. Leave it out to take the default genes.")
+    return names
+
+
+def _variable_genes(adata: AnnData, expression: Expression, n_jobs: int | None) -> Expression:
+    if "highly_variable" in adata.var:
+        marked = np.flatnonzero(np.asarray(adata.var["highly_variable"], dtype=bool)[expression.columns])
+        if len(marked):
+            return expression.take(marked)
+    return expression.most_variable(MOST_GENES, n_jobs)
+
+
+def _pairs(
+    adata: AnnData, gene_pairs: Any, expression: Expression, chosen: Expression, n_jobs: int | None
+) -> tuple[Expression, NDArray[np.intp]]:
+    """Return the genes that are in a pair, and the pairs as positions among them."""
+    if isinstance(gene_pairs, str):
+        check_choice("gene_pairs", gene_pairs, ("all", "chd"))
+    if gene_pairs is None:
+        among = chosen if len(chosen.names) <= _PAIRS_AMONG else chosen.most_variable(_PAIRS_AMONG, n_jobs)
+        origin = among.read_dense(slice(0, 1))
+        moments = among.map_blocks(
+            lambda cells, _: shifted_moments(cells.read_dense(slice(None)), origin),
+            n_jobs=n_jobs,
+            progress="Gene pairs",
+        )
+        pairs = coexpressed_pairs(np.asarray(sum(moments)) / adata.n_obs)
+    elif isinstance(gene_pairs, str) and gene_pairs == "all":
+        n_pairs = len(chosen.names) * (len(chosen.names) - 1) // 2
+        require_memory(
+            n_pairs * (4 * adata.n_obs + 256),
+            what=f"Correlations of all {n_pairs:,} gene pairs",
+            way_out="List the `gene_pairs` that matter, narrow `genes`, or leave `gene_pairs` out.",
+        )
+        among, pairs = chosen, np.column_stack(np.triu_indices(len(chosen.names), 1))
+    else:
+        among, pairs = expression, expression.locate(_pair_names(adata, gene_pairs), "gene_pairs")
+    used, places = np.unique(pairs, return_inverse=True)
+    return among.take(used), places.reshape(-1, 2)
+
+
+def _pair_names(adata: AnnData, gene_pairs: Any) -> list[str]:
+    """Return the names in the pairs, one after another."""
+    if isinstance(gene_pairs, str):
+        from hgw._data.chd.result import discovered_pairs
+
+        gene_pairs = discovered_pairs(adata)
+    elif isinstance(gene_pairs, pd.DataFrame):
+        gene_pairs = gene_pairs.iloc[:, :2].to_numpy()
+    pairs = [as_list(pair) for pair in as_list(gene_pairs)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError("`gene_pairs` must be 'all', 'chd' or a list of pairs, such as [('Gad1', 'Sst')].")
+    return [name for pair in pairs for name in pair]

@@ -1,0 +1,126 @@
+"""Hyperedge features in an AnnData: as a matrix, or as a record from which they are computed when needed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from hgw._data import keys
+from hgw._data.inputs.expression import LARGEST_LOGARITHM, Expression, open_columns
+from hgw._data.lineage import is_outdated, lineage
+from hgw._data.niches.feature_inputs import FeatureInputs, gather_inputs
+from hgw._data.niches.hypergraph import lift_behind, read_tissue
+from hgw._data.records import find_record, read_record, write_record
+from hgw._hypergraph.features import PerColumn, as_given
+from hgw._hypergraph.field import Field
+
+_RUNS, _RUN = 32, 128
+
+
+@dataclass(frozen=True)
+class Features:
+    """Signals on the hyperedges of a tissue."""
+
+    field: Field
+    columns: pd.DataFrame
+
+
+def write_features(
+    adata: AnnData,
+    key: str,
+    inputs: FeatureInputs,
+    matrix: NDArray[np.float32] | None,
+    *,
+    lift: str,
+    params: Mapping[str, Any],
+) -> None:
+    """Store the record of features, and their `matrix` if there is one."""
+    if matrix is None:
+        adata.obsm.pop(key, None)
+    else:
+        adata.obsm[key] = matrix
+    labelled = [array for level in inputs.labels for array in (level.shares.indices, level.shares.data)]
+    write_record(
+        adata,
+        key,
+        params=params,
+        columns=inputs.columns(),
+        normalized=inputs.target_total is not None,
+        target_total=inputs.target_total,
+        **_for_transfer(inputs),
+        summary=(summary := _summary(adata, inputs)),
+        lineage=lineage(adata, lift, summary, inputs.totals, *labelled),
+    )
+
+
+def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
+    """Return our features `key`, or any other matrix in `obsm`, with the hypergraph that they live on."""
+    record, lift = find_record(adata, key), lift_behind(adata, key)
+    if record is None and key == keys.FEATURES and key not in adata.obsm:
+        raise KeyError(f"`obsm[{key!r}]` is missing. Run `hgw.tl.niche_features` first, or pass `use_rep`.")
+    tissue = read_tissue(adata, lift)
+    if is_outdated(adata, key):
+        raise ValueError(f"{key!r} was made on an earlier hypergraph. Run `hgw.tl.niche_features` again.")
+    if record is not None and "normalized" in record and key not in adata.obsm:
+        return Features(Field(tissue, recorded_inputs(adata, key, n_jobs).blocks()), record["columns"])
+    values = open_columns(adata, key, "use_rep")
+    is_ours = record is not None and len(record.get("columns", ())) == len(values.names)
+    if is_ours and record is not None:
+        columns = record["columns"]
+    else:
+        values.survey(n_jobs, with_totals=False)
+        columns = pd.DataFrame({"kind": "given", "name": values.names, "level": ""})
+    return Features(Field(tissue, [PerColumn(values.source(), as_given)]), columns)
+
+
+def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInputs:
+    """Gather again what the features `key` are made of, and check that it has not changed."""
+    record = read_record(adata, key, made_by="hgw.tl.niche_features")
+    inputs = gather_inputs(adata, **record["params"], n_jobs=n_jobs)
+    if _summary(adata, inputs) != record["summary"]:
+        raise ValueError(
+            f"The expression or labels have changed since {key!r} was set up. Run `hgw.tl.niche_features` or "
+            "`hgw.tl.niches` again."
+        )
+    return inputs
+
+
+def column_names(columns: pd.DataFrame) -> pd.Index:
+    """Return names such as `mean:Gad1` and `composition:cell_type:Astrocyte`."""
+    parts = columns[["kind", "level", "name"]].itertuples(index=False)
+    return pd.Index([":".join(filter(None, map(str, part))) for part in parts])
+
+
+def some_cells(genes: Expression) -> NDArray[Any]:
+    """Return the values of runs of cells, which a file gives quickly, spread over all sections."""
+    n_cells = genes.matrix.shape[0]
+    starts = np.unique(np.linspace(0, max(0, n_cells - _RUN), _RUNS).astype(int))
+    return genes.read_dense(np.unique((starts[:, None] + np.arange(min(_RUN, n_cells))).ravel()))
+
+
+def _for_transfer(inputs: FeatureInputs) -> dict[str, Any]:
+    """Return the genes and pairs by name and, for logarithms, each gene's mean in a cell before they were taken."""
+    used = [genes for genes in (inputs.genes, inputs.paired) if genes is not None]
+    if not used:
+        return {}
+    columns, first = np.unique(np.concatenate([genes.columns for genes in used]), return_index=True)
+    genes = replace(used[0], columns=columns, names=np.concatenate([genes.names for genes in used])[first])
+    values = some_cells(genes)
+    are_logs = values.min() >= 0 and values.max() <= LARGEST_LOGARITHM
+    return {
+        "genes": genes.names,
+        "pairs": None if inputs.paired is None else inputs.paired.names[np.asarray(inputs.pairs)],
+        "abundances": np.expm1(values, dtype=np.float64).mean(axis=0) if are_logs else None,
+    }
+
+
+def _summary(adata: AnnData, inputs: FeatureInputs) -> int:
+    """Return a checksum of the inputs that does not depend on the order of the cells, which users may change."""
+    totals = None if inputs.totals is None else np.sort(inputs.totals).astype(np.float32)
+    counts = [level.shares.count_nonzero(axis=0).astype(np.int64) for level in inputs.labels]
+    names = list(column_names(inputs.columns()))
+    return lineage(adata, None, names, inputs.target_total, totals, *counts)["fingerprint"]

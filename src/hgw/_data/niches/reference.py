@@ -1,0 +1,228 @@
+"""The model that a reference keeps in `uns`, and a query's genes and labels matched to it by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+from scipy import sparse
+
+from hgw._data import keys
+from hgw._data.inputs.arguments import listing
+from hgw._data.inputs.expression import Expression, open_expression
+from hgw._data.lineage import fingerprint_of, is_outdated, lineage
+from hgw._data.niches.clusters import write_labels
+from hgw._data.niches.embedding import read_projection
+from hgw._data.niches.feature_inputs import (
+    COMPOSITION,
+    DIFFUSION,
+    KINDS,
+    MEAN,
+    PAIR,
+    FeatureInputs,
+    Labels,
+    read_level,
+)
+from hgw._data.niches.features import some_cells
+from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.niches.levels import clustering_behind
+from hgw._data.records import find_record, read_record, write_record
+from hgw._niches.cluster.mixture import Mixture
+from hgw._niches.embed.embedding import Projection
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The records of the steps that led to a reference's niches."""
+
+    lift: Mapping[str, Any]
+    features: Mapping[str, Any]
+    projection: Projection
+    correct_sections: bool
+    mixture: Mixture
+    largest_distance: float
+    names: list[str]
+    colors: Any
+
+
+@dataclass(frozen=True)
+class Match:
+    """The reference's features that a query has."""
+
+    inputs: FeatureInputs
+    shared: NDArray[np.intp]
+    missing_genes: list[str]
+    missing_labels: list[str]
+    unseen_labels: list[str]
+    is_unseen: NDArray[np.float32]
+    """Each cell's share in labels that the reference does not have."""
+
+
+def read_reference(adata: AnnData, key: str) -> Reference:
+    """Return the model behind the niches `key`. The reference's cells are not needed."""
+    shown, key = key, clustering_behind(adata, key)
+    niches = read_record(adata, key, made_by="hgw.tl.niches")
+    embedding_key = niches["params"].get("use_rep", "")
+    projection = read_projection(adata, embedding_key) if "mixture" in niches else None
+    embedding = {} if projection is None else adata.uns[embedding_key]["params"]
+    features = find_record(adata, embedding.get("use_rep", "")) or {}
+    if projection is None or "normalized" not in features:
+        raise ValueError(
+            f"The reference's {key!r} was not fitted on our features and embedding. Run `hgw.tl.niches` on it."
+        )
+    if is_outdated(adata, key):
+        raise ValueError(
+            f"A step behind the reference's {key!r} has been run again since. Run `hgw.tl.niches` on it."
+        )
+    mixture = Mixture(**niches["mixture"])
+    names = [str(number) for number in range(len(mixture.shares))]
+    return Reference(
+        adata.uns[lift_behind(adata, key)]["params"],
+        features,
+        projection,
+        bool(embedding["correct_sections"]),
+        mixture,
+        float(niches["largest_distance"]),
+        *_names_and_colors(adata, shown, key, names),
+    )
+
+
+def match_query(
+    adata: AnnData, reference: Reference, *, labels: list[str] | None, layer: str | None, n_jobs: int | None
+) -> Match:
+    """Line up the query's genes and labels with the reference's, whatever their order."""
+    record, columns = reference.features, reference.features["columns"].astype(str)
+    names, kinds = columns["name"].to_numpy(dtype=str), columns["kind"].to_numpy(dtype=str)
+    is_shared = np.zeros(len(columns), bool)
+
+    genes = _matched_genes(adata, record, layer, n_jobs)
+    present = np.array([], dtype=str) if genes is None else genes.names
+    single, pair_names = (
+        np.isin(kinds, [MEAN, DIFFUSION]),
+        np.asarray(record.get("pairs", np.empty((0, 2))), dtype=str),
+    )
+    has_pair = np.isin(pair_names, present).all(axis=1)
+    is_shared[single], is_shared[kinds == PAIR] = np.isin(names[single], present), has_pair
+    chosen = pairs = None
+    if genes is not None:
+        first_kind = kinds == kinds[single][0] if single.any() else single
+        chosen = genes.take(pd.Index(present).get_indexer(names[first_kind & is_shared]))
+        pairs = pd.Index(present).get_indexer(pair_names[has_pair].ravel()).reshape(-1, 2)
+
+    their_levels = list(dict.fromkeys(columns["level"][kinds == COMPOSITION]))
+    if labels is not None and len(labels) != len(their_levels):
+        raise ValueError(
+            f"`labels` must name one column for each of the reference's: {listing(their_levels)}."
+        )
+    levels, missing, unseen, is_unseen = [], [], [], np.zeros(adata.n_obs, np.float32)
+    for level, own in zip(their_levels, labels or their_levels, strict=True):
+        rows = (kinds == COMPOSITION) & (columns["level"] == level).to_numpy()
+        found = read_level(adata, own) if labels or own in adata.obs or own in adata.obsm else None
+        is_known = np.zeros(0, bool) if found is None else np.isin(found.names, names[rows])
+        if found is None or not is_known.any():
+            missing.append(level)
+            continue
+        renumber = sparse.csr_array(found.names[:, None] == names[rows], dtype=np.float32)
+        levels.append(Labels(level, names[rows], found.shares @ renumber))
+        unseen += found.names[~is_known].tolist()
+        is_unseen, is_shared[rows] = np.maximum(is_unseen, found.shares @ ~is_known), True
+
+    inputs = FeatureInputs(
+        tuple(kind for kind in KINDS if kind in kinds[is_shared]), levels, chosen, genes, pairs
+    )
+    known = set(present)
+    missing_genes = [name for name in map(str, record.get("genes", ())) if name not in known]
+    return Match(inputs, np.flatnonzero(is_shared), missing_genes, missing, unseen, is_unseen)
+
+
+def write_transfer(
+    adata: AnnData,
+    key: str,
+    reference: Reference,
+    match: Match,
+    *,
+    embedding: NDArray[np.float32],
+    labels: NDArray[np.intp],
+    confidence: NDArray[np.floating],
+    is_novel: NDArray[np.bool_],
+    params: Mapping[str, Any],
+) -> None:
+    """Store transferred niches in place of any that were fitted under this name."""
+    slots = keys.NicheKeys(key)
+    write_labels(adata, key, labels, reference.names)
+    if reference.colors is not None:
+        adata.uns[slots.colors] = reference.colors
+    adata.obs[slots.confidence], adata.obs[slots.novel] = confidence, is_novel
+    adata.obs = adata.obs.drop(columns=slots.leaf, errors="ignore")
+    adata.obsm[slots.embedding] = embedding
+    n_local, identity = len(reference.projection.strengths), lineage(adata, None, embedding)
+    earlier = fingerprint_of(adata, slots.features)
+    write_record(adata, slots.embedding, params=params, n_local=n_local, supersedes=earlier, lineage=identity)
+    write_record(
+        adata,
+        key,
+        params=params,
+        missing_genes=np.array(match.missing_genes, dtype=str),
+        missing_labels=np.array(match.missing_labels, dtype=str),
+        unseen_labels=np.array(match.unseen_labels, dtype=str),
+        lineage=lineage(adata, slots.embedding),
+    )
+
+
+def _names_and_colors(adata: AnnData, key: str, fit: str, numbers: list[str]) -> tuple[list[str], Any]:
+    """Return what the reference's column `key` calls each niche of the clustering `fit`, and their colours."""
+    leaf = keys.NicheKeys(fit).leaf
+    if key not in adata.obs or leaf not in adata.obs:
+        return numbers, None
+    # The leaves say which niche a name stands for, even after names were reordered or merged.
+    column = adata.obs[key].astype("category")
+    by_number = column.groupby(np.asarray(adata.uns[fit]["niche_of_leaf"])[np.asarray(adata.obs[leaf])])
+    if key != fit and (by_number.nunique() > 1).any():
+        raise ValueError(
+            f"`niche_key`: {key!r} splits the niches of {fit!r}, and has no model of its own. Fit that number with "
+            "`hgw.tl.niche_clusters`."
+        )
+    named = by_number.apply(lambda names: names.mode().iloc[0] if names.notna().any() else None).dropna()
+    names = [str(named.get(index, fallback)) for index, fallback in enumerate(numbers)]
+    shown = map(str, column.cat.categories)
+    colors = dict(zip(shown, adata.uns.get(keys.NicheKeys(key).colors, ()), strict=False))
+    distinct = list(dict.fromkeys(names))
+    return names, [colors[name] for name in distinct] if set(distinct) <= set(colors) else None
+
+
+def _matched_genes(
+    adata: AnnData, record: Mapping[str, Any], layer: str | None, n_jobs: int | None
+) -> Expression | None:
+    """Return the reference's genes that the query has, on the reference's scale."""
+    if "genes" not in record:
+        return None
+    wanted, params = pd.Index(np.asarray(record["genes"], dtype=str)), record["params"]
+    if not wanted.is_unique:
+        raise ValueError(
+            "Genes are matched by name, and the reference repeats some. Call `var_names_make_unique()` and "
+            "fit it again."
+        )
+    if layer is None and params.get("layer") in adata.layers:
+        layer = params.get("layer")
+    expression = open_expression(adata, layer=layer, use_rep=params.get("use_rep"))
+    if expression is None or not (found := wanted.isin(expression.names)).any():
+        return None
+    genes = expression.take(expression.locate(list(wanted[found]), "query"))
+    survey = genes.survey(n_jobs)
+    follows_reference = "use_rep" in params or not params["normalize"]
+    if follows_reference and not record["normalized"]:
+        return genes
+    if survey.has_negatives == ("abundances" in record):
+        which = "query's" if survey.has_negatives else "reference's"
+        raise ValueError(f"The {which} values are scaled, and the other's are not. Prepare both alike.")
+    if survey.has_negatives:
+        return genes
+    # Over the genes that they share, a cell gets the total that a cell of the reference has.
+    total = float(np.asarray(record["abundances"])[found].sum())
+    if follows_reference or survey.are_unlogged:
+        return genes.logged(survey.totals, total)
+    factor = total / (np.expm1(some_cells(genes), dtype=np.float64).sum(axis=1).mean() or 1)
+    return replace(genes, size_factors=np.full(adata.n_obs, factor, np.float32), are_logs=True)

@@ -1,0 +1,1 @@
+"""Cohorts, and the results that compare their conditions."""

@@ -1,0 +1,110 @@
+"""Nested levels of niches: those found are merged upwards and split downwards into one tree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import cut_tree
+from scipy.spatial.distance import pdist, squareform
+
+from hgw._niches.cluster.mixture import Floats, lloyd
+
+_FINER_BY, _MOST_SPLITS = 3, 30
+_SPLIT_SAMPLE, _SMALLEST_TO_SPLIT = 1000, 20
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Each cell's leaf, and the merges of the leaves in the form of SciPy's `linkage`."""
+
+    leaves: NDArray[np.intp]
+    linkage: NDArray[np.float64]
+
+
+def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
+    """Return a tree with up to three times as many leaves as there are `labels`, which are one of its levels.
+
+    A node's height is the share of the variance that is lost by merging up to it.
+    """
+    n_leaves = n_niches = int(labels.max()) + 1
+    members = [np.flatnonzero(labels == niche) for niche in range(n_niches)]
+    upwards = _ward(np.array([points[cells].mean(axis=0) for cells in members]), np.bincount(labels))
+    halves, downwards = [_halve(points, cells) for cells in members], []
+    while n_leaves < n_niches + min((_FINER_BY - 1) * n_niches, _MOST_SPLITS):
+        leaf = int(np.argmax([gain for gain, _, _ in halves]))
+        gain, normal, threshold = halves[leaf]
+        side = points[members[leaf]] @ normal > threshold
+        if gain == 0 or side.all() or not side.any():
+            break
+        members.append(members[leaf][side])
+        members[leaf] = members[leaf][~side]
+        halves.append(_halve(points, members[-1]))
+        halves[leaf] = _halve(points, members[leaf])
+        downwards.append((leaf, n_leaves, gain))
+        n_leaves += 1
+    leaves = np.empty_like(labels)
+    for leaf, cells in enumerate(members):
+        leaves[cells] = leaf
+    total = float(points.var(axis=0, dtype=np.float64).sum()) * len(points)
+    return Tree(leaves, _linkage([*downwards[::-1], *upwards], n_leaves, total or 1))
+
+
+def cut(linkage: NDArray[np.float64], n_clusters: int) -> NDArray[np.intp]:
+    """Return each leaf's cluster at the level that has `n_clusters`."""
+    return np.arange(n_clusters) if n_clusters == len(linkage) + 1 else cut_tree(linkage, n_clusters)[:, 0]
+
+
+def merge_down(points: Floats, labels: NDArray[np.intp], n_clusters: int) -> NDArray[np.intp]:
+    """Join clusters by Ward's criterion until there are `n_clusters`."""
+    sizes = np.bincount(labels)
+    means = np.array([points[labels == label].mean(axis=0) for label in range(len(sizes))])
+    into = np.arange(len(sizes))
+    for kept, joined, _ in _ward(means, sizes)[: len(sizes) - n_clusters]:
+        into[into == joined] = kept
+    return into[labels]
+
+
+def _ward(means: Floats, sizes: NDArray[np.integer]) -> list[tuple[int, int, float]]:
+    """Return the merges (kept, joined, cost) of clusters that already have sizes, which SciPy's cannot take."""
+    means, weights, alive, merges = (
+        means.astype(np.float64),
+        sizes.astype(np.float64),
+        list(range(len(sizes))),
+        [],
+    )
+    while len(alive) > 1:
+        distances = squareform(pdist(means[alive], "sqeuclidean"))
+        costs = distances / (1 / weights[alive, None] + 1 / weights[alive])
+        np.fill_diagonal(costs, np.inf)
+        kept, joined = (alive[index] for index in np.unravel_index(costs.argmin(), costs.shape))
+        means[kept] = np.average(means[[kept, joined]], axis=0, weights=weights[[kept, joined]])
+        weights[kept] += weights[joined]
+        alive.remove(joined)
+        merges.append((kept, joined, float(costs.min())))
+    return merges
+
+
+def _halve(points: Floats, cells: NDArray[np.intp]) -> tuple[float, Floats, float]:
+    """Return the fall in the sum of squares from 2-means, and the plane between the halves."""
+    sample = points[cells[:: 1 + len(cells) // _SPLIT_SAMPLE]]
+    mean = sample.mean(axis=0)
+    centred, weights = sample - mean, np.ones(len(sample), np.float32)
+    if len(cells) >= _SMALLEST_TO_SPLIT and centred.any():
+        axis = np.linalg.eigh(centred.T @ centred)[1][:, -1]
+        memberships = lloyd(centred, weights, np.stack([-axis, axis]), 10)[0]
+        sizes = memberships.sum(axis=1)
+        if sizes.all():
+            low, high = memberships @ sample / sizes[:, None]
+            gain = sizes.prod() / len(sample) ** 2 * len(cells) * ((high - low) ** 2).sum()
+            return float(gain), high - low, float((high - low) @ (high + low) / 2)
+    return 0.0, np.zeros_like(mean), 0.0
+
+
+def _linkage(merges: list[tuple[int, int, float]], n_leaves: int, total: float) -> NDArray[np.float64]:
+    node, count, height, rows = list(range(n_leaves)), [1] * n_leaves, 0.0, []
+    for step, (kept, joined, cost) in enumerate(merges):
+        height += cost / total + 1e-12  # equal heights would leave the order of the levels open
+        count[kept] += count[joined]
+        rows.append((node[kept], node[joined], height, count[kept]))
+        node[kept] = n_leaves + step
+    return np.array(rows, dtype=np.float64).reshape(-1, 4)

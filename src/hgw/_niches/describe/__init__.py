@@ -1,0 +1,1 @@
+"""What niches hold, and how they lie in the tissue."""

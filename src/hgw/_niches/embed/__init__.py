@@ -1,0 +1,1 @@
+"""From wavelet coefficients to a compact embedding."""

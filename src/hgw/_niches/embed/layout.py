@@ -1,0 +1,43 @@
+"""PHATE for any number of cells: fitted on a sample, with the rest placed among their neighbours in it."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hgw._execution.pool import ordered_map, spans
+from hgw._niches.cluster.mixture import Floats
+
+_KNN = 15
+_PLACED_AMONG = 6
+_LANDMARKS = 500
+_CELLS_A_TASK = 2**14
+FEWEST_CELLS = 2 * _KNN
+
+
+def phate_layout(points: Floats, n_fit: int, seed: int, n_jobs: int | None) -> NDArray[np.float32]:
+    """Return two PHATE coordinates for each point."""
+    from phate import PHATE
+    from sklearn.neighbors import NearestNeighbors
+
+    drawn = np.random.default_rng(seed).choice(len(points), min(n_fit, len(points)), replace=False)
+    sample = points[np.argsort(points[:, 0])[drawn]].astype(np.float64)
+    # PHATE divides by the distances to neighbours, so rows that are equal but for rounding must be one.
+    grain = 1e-5 * (np.abs(sample).max() or 1)
+    sample = sample[np.sort(np.unique(np.rint(sample / grain), axis=0, return_index=True)[1])]
+    if len(sample) < FEWEST_CELLS:
+        raise ValueError(f"PHATE needs at least {FEWEST_CELLS} distinct cells, and there are {len(sample)}.")
+    with warnings.catch_warnings():
+        # Both concern choices that we make: niches may be far apart, and the layout is drawn, not measured.
+        warnings.filterwarnings("ignore", "Graph is disconnected|.*SGD-MDS may not have converged")
+        fitted = PHATE(knn=_KNN, n_landmark=_LANDMARKS, n_pca=None, random_state=seed % 2**32, verbose=-1)
+        layout = fitted.fit_transform(sample)
+    index = NearestNeighbors(n_neighbors=_PLACED_AMONG, algorithm="brute").fit(sample)
+
+    def place(rows: slice) -> NDArray[np.float64]:
+        distances, neighbours = index.kneighbors(points[rows].astype(np.float64))
+        weights = 1 / np.maximum(distances, grain) ** 2
+        return np.einsum("ij,ijk->ik", weights / weights.sum(axis=1, keepdims=True), layout[neighbours])
+
+    parts = ordered_map(place, spans(len(points), _CELLS_A_TASK), n_jobs=n_jobs, progress="Placing cells")
+    return np.concatenate(parts, dtype=np.float32)

@@ -1,0 +1,1 @@
+"""Statistics of cohorts, with the donor as the replicate, on arrays."""
