@@ -240,6 +240,7 @@ def test_thousands_of_genes_default_to_the_variable_ones():
         ({"ancestor_chooser": "best"}, "'max_increment'"),
         ({"ancestor_chooser": lambda _: 99}, "`ancestor_chooser` must return"),
         ({"alpha": 1}, "`alpha`"),
+        ({"noise_threshold": 0.3}, "`noise_threshold` is for"),
         ({"gamma": 0}, "`gamma`"),
         ({"min_effect": np.nan}, "`min_effect`"),
         ({"gaussian_cells": 10**6}, "`gaussian_cells`"),

@@ -8,7 +8,7 @@ from scipy.stats import false_discovery_control
 import hgw
 from chd import chd_systems as systems
 from chd.chd_systems import algebraic, ancestors, as_adata, f1, independent, kernels, skeleton
-from hgw._discovery.evidence import weigh
+from hgw._discovery.selection import robust_test
 from hgw.kernels import Linear, Quadratic
 
 POLYNOMIAL = Linear() + Quadratic()
@@ -107,7 +107,7 @@ def test_robust_pvalues_hold_in_the_tail(share):
     rng = np.random.default_rng(0)
     pairs = rng.lognormal(0, 1.5, (1000, 2, 400)) * (rng.random((1000, 2, 400)) < share)
     pairs -= pairs.mean(axis=2, keepdims=True)
-    assert np.mean([weigh(y, np.sign(x @ y) * x).pvalue < 0.002 for y, x in pairs]) <= 0.005
+    assert np.mean([robust_test(y, np.sign(x @ y) * x).pvalue < 0.002 for y, x in pairs]) <= 0.005
 
 
 def test_screening_finds_what_no_single_gene_shows():

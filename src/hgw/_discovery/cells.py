@@ -5,10 +5,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from hgw._discovery.adjustment import Adjustment, Baseline, dense_columns, estimate_depths, place_knots
+from hgw._discovery.adjustment import Adjustment, Baseline, Depth, dense_columns, estimate_depths, place_knots
 from hgw._discovery.arrays import Floats, Indices, Mask
-from hgw._discovery.depth import Depth
-from hgw._discovery.source import Block, Source
+from hgw._discovery.plan import Plan
+from hgw._discovery.reader import Block, Reader
 from hgw._execution.pool import ordered_map
 
 FEWEST_CELLS = 10
@@ -62,7 +62,7 @@ class Standardiser:
 class Cells:
     """Standardised cells."""
 
-    source: Source
+    reader: Reader
     standardiser: Standardiser
     n_spent: int
     """The degrees of freedom that covariates have used, besides the mean."""
@@ -73,7 +73,7 @@ class Cells:
     @property
     def n_cells(self) -> int:
         """The number of all cells, sampled or not."""
-        return self.source.n_cells
+        return self.reader.n_cells
 
     @property
     def adjustment(self) -> Adjustment:
@@ -100,45 +100,45 @@ class Cells:
         return np.where(self.usable, same.argmax(axis=0), np.arange(len(same)))
 
 
-def standardise(source: Source, *, sample_size: int, seed: int, n_jobs: int | None) -> Cells:
+def standardise(reader: Reader, plan: Plan) -> Cells:
     """Draw the sample, and fit the adjustment in one pass over the cells."""
-    if source.n_cells < FEWEST_CELLS:
-        raise TooFewCellsError(f"CHD needs at least {FEWEST_CELLS} cells, and there are {source.n_cells}.")
-    rng = np.random.default_rng([seed, 2])
-    sampled = source.drawn(sample_size, rng).gather(n_jobs)
-    draws = rng.standard_normal(_DEPTH_DRAWS if source.are_counts else 0)
-    centred = _Centred(source.genes, _fit_baseline(source, sampled), draws)
+    if reader.n_cells < FEWEST_CELLS:
+        raise TooFewCellsError(f"CHD needs at least {FEWEST_CELLS} cells, and there are {reader.n_cells}.")
+    rng = np.random.default_rng([plan.seed, 2])
+    sampled = reader.drawn(plan.sample_size, rng).gather(plan.n_jobs)
+    draws = rng.standard_normal(_DEPTH_DRAWS if reader.are_counts else 0)
+    centred = _Centred(reader.genes, _fit_baseline(reader, sampled), draws)
     gram, extremes = reduce(
-        _joined, source.map(partial(_block_sums, centred), n_jobs=n_jobs, progress="Correlations")
+        _joined, reader.map(partial(_block_sums, centred), n_jobs=plan.n_jobs, progress="Correlations")
     )
 
-    width = len(gram) - len(source.genes)
+    width = len(gram) - len(reader.genes)
     coefficients, rank = _regress(gram[:width, :width], gram[:width, width:])
-    if source.n_cells - rank + 1 < FEWEST_CELLS:
+    if reader.n_cells - rank + 1 < FEWEST_CELLS:
         raise TooFewCellsError(
-            f"`covariates` use up {rank - 1:,} degrees of freedom, too many for {source.n_cells:,} cells."
+            f"`covariates` use up {rank - 1:,} degrees of freedom, too many for {reader.n_cells:,} cells."
         )
-    covariance = (gram[width:, width:] - gram[width:, :width] @ coefficients) / source.n_cells
+    covariance = (gram[width:, width:] - gram[width:, :width] @ coefficients) / reader.n_cells
     variances = np.diag(covariance)
-    usable = (extremes.sum(axis=0) > 0) & (variances > 1e-10 * np.diag(gram)[width:] / source.n_cells)
+    usable = (extremes.sum(axis=0) > 0) & (variances > 1e-10 * np.diag(gram)[width:] / reader.n_cells)
     scales = np.sqrt(np.where(usable, variances, 1))
     standardiser = Standardiser(centred, Adjustment(centred.baseline, coefficients, scales), usable)
-    sample = np.vstack(ordered_map(standardiser, list(sampled.pieces()), n_jobs=n_jobs))
+    sample = np.vstack(ordered_map(standardiser, list(sampled.pieces()), n_jobs=plan.n_jobs))
     correlations = (covariance + covariance.T) / 2 * np.outer(usable / scales, usable / scales)
     shuffled = np.asfortranarray(sample[rng.permutation(len(sample))])
-    return Cells(source, standardiser, rank - 1, correlations, shuffled)
+    return Cells(reader, standardiser, rank - 1, correlations, shuffled)
 
 
-def _fit_baseline(source: Source, sampled: Block) -> Baseline:
+def _fit_baseline(reader: Reader, sampled: Block) -> Baseline:
     knots = [place_knots(values) for values in sampled.covariates.numbers.T]
-    if not source.are_counts:
+    if not reader.are_counts:
         # Any value near the mean keeps the sums of squares from cancelling.
-        centres = dense_columns(next(sampled.pieces()).values, source.genes).mean(axis=0)
+        centres = dense_columns(next(sampled.pieces()).values, reader.genes).mean(axis=0)
         return Baseline(centres, np.array(knots))
     strata = sampled.covariates.strata()
     depth = Depth.fit(sampled.values, strata)
     _, depths, _ = estimate_depths(depth, sampled.values, strata)
-    return Baseline(depth.rates[:, source.genes], np.array([*knots, place_knots(depths)]), depth)
+    return Baseline(depth.rates[:, reader.genes], np.array([*knots, place_knots(depths)]), depth)
 
 
 def _block_sums(centred: _Centred, block: Block) -> tuple[Floats, Floats]:

@@ -3,61 +3,56 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from hgw._discovery.arrays import Floats
 from hgw._discovery.cells import Cells, standardise
 from hgw._discovery.discover import Discovery
+from hgw._discovery.kernels import Level
 from hgw._discovery.plan import Plan
 from hgw._discovery.polynomial import ONE, evaluate, involvement, monomials, with_target
+from hgw._discovery.reader import Reader
 from hgw._discovery.selection import LeastSquares
-from hgw._discovery.source import Source
 from hgw._execution.pool import ordered_map
 
 _KNOTS = np.arange(-2, 3)
 
 
-def compare(sources: list[Source], discoveries: list[Discovery], plan: Plan) -> Floats:
-    """Return a row for each group and each edge of any group: group, source, target, strength, its error."""
+def compare(
+    readers: dict[str, Reader], discoveries: dict[str, Discovery], plan: Plan, names: list[str]
+) -> pd.DataFrame:
+    """Return the strength in each group, and its error, of each edge that any group has."""
     ancestors: dict[int, set[int]] = {}
-    quadratic, flexible = set(), set()
-    for finding in (finding for discovery in discoveries for finding in discovery.findings):
+    levels: dict[int, list[Level]] = {}
+    for finding in (finding for discovery in discoveries.values() for finding in discovery.findings):
         if finding.level is not None:
             ancestors.setdefault(finding.target, set()).update(finding.sources)
-            if finding.level.quadratic:
-                quadratic.add(finding.target)
-            if finding.level.flexible:
-                flexible.add(finding.target)
+            levels.setdefault(finding.target, []).append(finding.level)
+    posed = [(gene, sorted(ancestors[gene]), max(levels[gene], key=plan.levels.index)) for gene in levels]
     rows = []
-    for group, source in enumerate(sources):
-        # Read again, so that only one group's sample is in memory at a time.
-        cells = standardise(source, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
-        posed = [
-            (target, sorted(genes), target in quadratic, target in flexible)
-            for target, genes in ancestors.items()
-        ]
-        measured = ordered_map(
-            partial(_strengths, cells), posed, n_jobs=plan.n_jobs, progress="Comparing groups"
-        )
-        for (target, genes, _, _), (strengths, errors) in zip(posed, measured, strict=True):
-            rows += [
-                (group, gene, target, *pair) for gene, *pair in zip(genes, strengths, errors, strict=True)
-            ]
-    return np.array(rows, dtype=np.float64).reshape(-1, 5)
+    for group in discoveries:  # read again, so that only one group's sample is in memory at a time
+        cells = standardise(readers[group], plan)
+        measured = ordered_map(partial(_strengths, cells), posed, n_jobs=plan.n_jobs, progress="Comparing")
+        for (target, genes, _), strengths in zip(posed, measured, strict=True):
+            for gene, strength, error in zip(genes, *strengths, strict=True):
+                rows.append((group, names[gene], names[target], strength, error))
+    table = pd.DataFrame(rows, columns=["group", "source", "target", "strength", "error"], dtype=object)
+    return table.astype({"strength": float, "error": float})
 
 
-def _strengths(cells: Cells, posed: tuple[int, list[int], bool, bool]) -> tuple[Floats, Floats]:
+def _strengths(cells: Cells, posed: tuple[int, list[int], Level]) -> tuple[Floats, Floats]:
     """Return each source's partial correlation with the target, given the others, and its standard error.
 
     With several terms for a source, the correlation is the root of their adjusted partial R^2, and has no
     sign. Both are NaN where the cells are too few.
     """
-    target, genes, quadratic, flexible = posed
+    target, genes, level = posed
     values, n_spent = cells.sample[:, [*genes, target]], cells.n_spent
     n_sources = values.shape[1] - 1
-    terms = monomials(range(n_sources), quadratic=quadratic)
+    terms = monomials(range(n_sources), quadratic=level.quadratic > 0)
     groups = involvement(terms, [(source,) for source in range(n_sources)])
     features = evaluate(with_target(terms, n_sources), values)
-    if flexible:
+    if level.flexible:
         bumps = np.exp(-((values.T[:-1, None] - _KNOTS[:, None]) ** 2) / 2).reshape(-1, len(values))
         features = np.vstack([features[:-1], bumps, features[-1]])
         groups = np.hstack([groups, np.repeat(np.eye(n_sources, dtype=bool), len(_KNOTS), axis=1)])
@@ -77,6 +72,6 @@ def _strengths(cells: Cells, posed: tuple[int, list[int], bool, bool]) -> tuple[
         influence = term * total - plain * (term**2 + total**2) / 2
         errors[source] = max(influence.std(), 1 - plain**2, 1e-3) / np.sqrt(fit.freedom)
         correlations[source] = np.sqrt(max(effect, 0))
-        if (terms[0] == ONE).all() and not flexible:
+        if (terms[0] == ONE).all() and not level.flexible:
             correlations[source] = np.copysign(plain, fit.coefficients[1 + source])
     return correlations, errors

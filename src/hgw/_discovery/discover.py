@@ -7,14 +7,13 @@ from functools import partial
 import numpy as np
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit
-from hgw._discovery.cells import Cells, TooFewCellsError, standardise
-from hgw._discovery.models import fit_models
+from hgw._discovery.cells import FEWEST_CELLS, Cells, TooFewCellsError, standardise
+from hgw._discovery.models import Predictor, fit_models
 from hgw._discovery.plan import Candidates, Finding, Link, Plan
-from hgw._discovery.prediction import Predictor
+from hgw._discovery.reader import Reader
 from hgw._discovery.scores import pair_scores, with_edges
-from hgw._discovery.search import search
-from hgw._discovery.source import Source
-from hgw._execution.pool import ordered_map, ordered_results
+from hgw._discovery.search import find_ancestors
+from hgw._execution.pool import ordered_results
 
 _VALUES_FOR_THREADS = 50_000
 
@@ -45,9 +44,9 @@ class Discovery:
     stability: dict[tuple[int, int], float]
 
 
-def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -> Discovery:
+def discover(reader: Reader, plan: Plan, question: Question, n_resamples: int) -> Discovery:
     """Find each target's ancestors, and how often random halves of the cells find the same."""
-    cells = standardise(source, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
+    cells = standardise(reader, plan)
     allowed = question.allowed & np.outer(cells.usable, cells.usable)
     is_small = cells.n_cells * len(allowed) < _VALUES_FOR_THREADS
     is_polynomial = not any(level.flexible for level in plan.levels)
@@ -59,7 +58,7 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
     support = cells.sample[: plan.dense_size if flexible else 0].copy()
     seen: Counter[tuple[int, int]] = Counter()
     if n_resamples:
-        task = partial(_resampled_edges, source, plan, question)
+        task = partial(_resampled_edges, reader, plan, question)
         for edges in ordered_results(task, range(n_resamples), n_jobs=plan.n_jobs, progress="Resampling"):
             seen.update(edges)
     return Discovery(
@@ -75,28 +74,28 @@ def discover(source: Source, plan: Plan, question: Question, n_resamples: int) -
 
 
 def discover_groups(
-    sources: dict[str, Source], plan: Plan, questions: dict[str, Question], n_resamples: int
+    readers: dict[str, Reader], plan: Plan, questions: dict[str, Question], n_resamples: int
 ) -> dict[str, Discovery]:
-    """Discover each group in turn, passing over those with too few cells."""
-
-    def attempt(group: str) -> Discovery | None:
+    """Discover each group in turn, passing over those with too few cells unless there is only one."""
+    found = {}
+    for group, reader in readers.items():  # only one group's sample is in memory; its targets use the cores
+        n_targets = len(questions[group].targets)
+        own = replace(plan, alpha=plan.alpha / n_targets / len(readers))
         try:
-            return discover(sources[group], plan, questions[group], n_resamples)
+            found[group] = discover(reader, own, questions[group], n_resamples)
         except TooFewCellsError:
-            return None
-
-    # One at a time, so that only one group's sample is in memory; its targets use the cores.
-    found = ordered_map(attempt, list(sources), n_jobs=1, progress="Groups")
-    return {
-        group: discovery for group, discovery in zip(sources, found, strict=True) if discovery is not None
-    }
+            if len(readers) == 1:
+                raise
+    if not found:
+        raise ValueError(f"`groupby`: no group has {FEWEST_CELLS} cells more than the covariates use up.")
+    return found
 
 
-def _resampled_edges(source: Source, plan: Plan, question: Question, number: int) -> list[tuple[int, int]]:
+def _resampled_edges(reader: Reader, plan: Plan, question: Question, number: int) -> list[tuple[int, int]]:
     # Halves, not the bootstrap: a cell that is drawn twice predicts itself.
-    half = source.drawn(source.n_cells // 2, np.random.default_rng([plan.seed, 3, number]))
+    half = reader.drawn(reader.n_cells // 2, np.random.default_rng([plan.seed, 3, number]))
     try:
-        cells = standardise(half, sample_size=plan.sample_size, seed=plan.seed, n_jobs=plan.n_jobs)
+        cells = standardise(half, plan)
     except TooFewCellsError:
         return []
     findings = _both_stages(cells, plan, question, with_paths=False)
@@ -104,7 +103,7 @@ def _resampled_edges(source: Source, plan: Plan, question: Question, number: int
 
 
 def _both_stages(cells: Cells, plan: Plan, question: Question, *, with_paths: bool) -> list[Finding]:
-    findings = search(cells, plan, _candidates(cells, plan, question), with_paths=with_paths)
+    findings = find_ancestors(cells, plan, _candidates(cells, plan, question), with_paths=with_paths)
     if not question.clusters:
         return findings
     cluster_of = {gene: cluster for cluster in question.clusters for gene in cluster}
@@ -113,7 +112,8 @@ def _both_stages(cells: Cells, plan: Plan, question: Question, *, with_paths: bo
         members = [target for target in question.targets if target in cluster_of]
         singly = _candidates(cells, plan, replace(question, targets=members, clusters=[]))
         first = {
-            finding.target: finding.links for finding in search(cells, plan, singly, with_paths=with_paths)
+            finding.target: finding.links
+            for finding in find_ancestors(cells, plan, singly, with_paths=with_paths)
         }
     names = [level.name for level in plan.levels]
     merged = []
@@ -134,7 +134,7 @@ def _both_stages(cells: Cells, plan: Plan, question: Question, *, with_paths: bo
 def _candidates(cells: Cells, plan: Plan, question: Question) -> Candidates:
     cluster_of = {gene: number for number, cluster in enumerate(question.clusters) for gene in cluster}
     # In the tests the first of identical genes stands for all, or each would make the others needless.
-    copies = cells.first_copies() if plan.ancestor_chooser == "calibrated" else np.arange(len(cells.usable))
+    copies = cells.first_copies() if plan.ancestor_chooser.makes_tests else np.arange(len(cells.usable))
     candidates: Candidates = {}
     for target in question.targets:
         members: dict[int, list[int]] = {}

@@ -222,6 +222,11 @@ class Level:
     flexible: tuple[Mode, ...]
     """The terms without explicit features, which need a cells x cells matrix."""
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the level has no curved term."""
+        return not self.quadratic and not self.flexible
+
     def polynomial(self, x: Floats, y: Floats) -> Floats:
         """Return the constant, linear and quadratic terms for each row of `x` with each row of `y`."""
         products = x @ y.T

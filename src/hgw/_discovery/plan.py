@@ -1,10 +1,14 @@
 """The settings of a discovery, and what it finds for a target."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from hgw._discovery.arrays import Unit
 from hgw._discovery.kernels import Level
-from hgw._discovery.pruning import Chooser, Step
+from hgw._discovery.pruning import Step
+
+if TYPE_CHECKING:
+    from hgw._discovery.search import Chooser
 
 
 @dataclass(frozen=True)
@@ -12,12 +16,11 @@ class Plan:
     """See `hgw.tl.chd`."""
 
     levels: list[Level]
-    kernel_chooser: Chooser
-    ancestor_chooser: Chooser
+    kernel_chooser: "Chooser"
+    ancestor_chooser: "Chooser"
     gamma: float | None
-    noise_threshold: float
     alpha: float
-    """The chance of any false edge for one target."""
+    """The chance of any false edge: among all groups and targets, until `discover_groups` shares it out."""
     min_effect: float
     max_candidates: int
     sample_size: int

@@ -10,8 +10,8 @@ import numpy as np
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit, genes_of
 from hgw._discovery.cells import Cells, Standardiser
 from hgw._discovery.kernels import Level
-from hgw._discovery.source import Block
-from hgw._discovery.spectrum import SMALLEST_EIGENVALUE, Spectrum
+from hgw._discovery.pruning import SMALLEST_EIGENVALUE, Spectrum
+from hgw._discovery.reader import Block
 from hgw._execution.memory import require_memory
 from hgw._execution.pool import count_workers, spans
 
@@ -99,7 +99,7 @@ def accumulate(cells: Cells, wanted: list[Indices], n_jobs: int | None) -> list[
         terms = [np.stack([pool >> 31, pool & (2**31 - 1)]) - 1 for pool in batch]
         task = partial(_block_grams, cells.standardiser, terms)
         totals = [np.zeros((len(pool),) * 2) for pool in batch]
-        for part in cells.source.map(task, n_jobs=n_jobs, progress="Quadratic moments"):
+        for part in cells.reader.map(task, n_jobs=n_jobs, progress="Quadratic moments"):
             for total, gram in zip(totals, part, strict=True):
                 total += gram
         grams += totals

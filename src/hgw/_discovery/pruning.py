@@ -1,21 +1,83 @@
-"""The published method: noise ratios with their Z intervals, the pruning path and the choosers."""
+"""The noise ratio of a regression, with its Z interval and its gamma, and the path that prunes by it."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
 from hgw._discovery.arrays import Floats, Unit
-from hgw._discovery.dense import DenseRegression
-from hgw._discovery.polynomial import PolynomialRegression
 
-Regression: TypeAlias = PolynomialRegression | DenseRegression
-Chooser: TypeAlias = str | Callable[[pd.DataFrame], Any]
-KERNEL_CHOOSERS = ("calibrated", "min_noise", "threshold")
-ANCESTOR_CHOOSERS = ("calibrated", "max_increment", "threshold")
 MEASURES = ("gamma", "noise", "z_low", "z_high")
+NULL_DRAWS = 2000
+SMALLEST_EIGENVALUE = 1e-9
+_GAMMAS = np.logspace(-6, 6, 10_000)
+_STRIDE = 99  # divides the grid, so that a coarse search sees both ends
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A kernel's non-zero eigenvalues, and how a target's sum of squares is spread over them."""
+
+    eigenvalues: Floats
+    energies: Floats
+    unreached: float
+    """The sum of squares in the kernel's null space."""
+    n_cells: int
+
+    def noise(self, gammas: Floats) -> Floats:
+        """Return the noise ratio `gamma |a|^2 / (y . a)` at each gamma."""
+        left = gammas[:, None] / (gammas[:, None] + self.eigenvalues)
+        return (left**2 @ self.energies + self.unreached) / (left @ self.energies + self.unreached)
+
+    def quietest_gamma(self, *, median_if_exact: bool) -> float:
+        """Return the minimiser of the noise ratio, or the median eigenvalue where it runs to the lower end.
+
+        A kernel of full rank fits anything as gamma falls. One of low rank does so only where the relation is
+        exact, which is a finding; the published rule takes the median there too.
+        """
+        centre = _STRIDE * int(self.noise(_GAMMAS[::_STRIDE]).argmin())
+        near = _GAMMAS[max(0, centre - _STRIDE) : centre + _STRIDE + 1]
+        gamma = near[self.noise(near).argmin()]
+        if gamma == _GAMMAS[0] and (median_if_exact or 2 * len(self.eigenvalues) > self.n_cells):
+            return float(np.median(self.eigenvalues))
+        return float(gamma)
+
+    def likeliest_gamma(self) -> float:
+        """Return the maximiser of the Gaussian process's marginal likelihood, which suits prediction."""
+        gammas = _GAMMAS[::_STRIDE]
+        left = gammas[:, None] / (gammas[:, None] + self.eigenvalues)
+        deviance = self.n_cells * np.log(left @ self.energies + self.unreached) - np.log(left).sum(axis=1)
+        return float(gammas[deviance.argmin()])
+
+    def null_noise(self, gamma: float, seed: int) -> Floats:
+        """Return the noise ratios of standard normal targets, in ascending order."""
+        rank = len(self.eigenvalues)
+        left = gamma / (gamma + self.eigenvalues)
+        squares = _squared_normals(seed, 1 << rank.bit_length())[:rank]
+        rest = _chi_squares(seed, max(0, self.n_cells - rank))
+        return np.sort((left**2 @ squares + rest) / (left @ squares + rest))
+
+
+@lru_cache(maxsize=16)
+def _squared_normals(seed: int, rows: int) -> Floats:
+    return np.random.default_rng([seed, 0]).standard_normal((rows, NULL_DRAWS)) ** 2
+
+
+@lru_cache(maxsize=128)
+def _chi_squares(seed: int, freedom: int) -> Floats:
+    return 2 * np.random.default_rng([seed, 1]).standard_gamma(freedom / 2, NULL_DRAWS)
+
+
+class Regression(Protocol):
+    """Kernel ridge regression of a target on some units."""
+
+    units: list[Unit]
+    spectrum: Spectrum
+
+    def activations(self, gamma: float) -> Floats:
+        """Return each unit's share of `y . a`."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +94,10 @@ class Step:
     """The share of null draws with a noise ratio as low."""
 
 
-def measure(regression: Regression, *, gamma: float | None, published: bool, seed: int) -> Step:
+def measure(regression: Regression, *, gamma: float | None, median_if_exact: bool, seed: int) -> Step:
     """Return the noise ratio, its Z interval and the activations."""
     spectrum = regression.spectrum
-    gamma = spectrum.quietest_gamma(published=published) if gamma is None else gamma
+    gamma = spectrum.quietest_gamma(median_if_exact=median_if_exact) if gamma is None else gamma
     noise = float(spectrum.noise(np.array([gamma]))[0])
     null = spectrum.null_noise(gamma, seed)
     tail = len(null) // 20
@@ -58,36 +120,3 @@ def prune(first: Step, refit: Callable[[list[Unit]], Step], last: Collection[Uni
 def increments(path: list[Step]) -> Floats:
     """Return the rise of the noise ratio after each step, taking 1 for the empty set."""
     return np.diff([step.noise for step in path], append=1)
-
-
-def choose_level(chooser: Chooser, names: list[str], steps: list[Step], threshold: float) -> int | None:
-    """Return the position of the chosen level, or `None` for a target without ancestors."""
-    if chooser == "min_noise":
-        passing = [place for place, step in enumerate(steps) if step.noise < step.z_low]
-        return min(passing, key=lambda place: steps[place].noise, default=None)
-    if isinstance(chooser, str):
-        return next((place for place, step in enumerate(steps) if step.noise < threshold), None)
-    name = chooser(pd.DataFrame({"kernel": names, **_measures(steps)}))
-    if name is not None and not (isinstance(name, str) and name in names):
-        raise ValueError(f"`kernel_chooser` must return one of {names} or None, not {name!r}.")
-    return None if name is None else names.index(name)
-
-
-def choose_step(chooser: Chooser, path: list[Step], threshold: float) -> int | None:
-    """Return the position of the step whose units are the ancestors, or `None` for no ancestors."""
-    if chooser == "max_increment":
-        return int(increments(path).argmax())
-    if isinstance(chooser, str):
-        return max((place for place, step in enumerate(path) if step.noise < threshold), default=None)
-    sizes = [len(step.units) for step in path]
-    row = chooser(pd.DataFrame({"n_candidates": sizes, **_measures(path), "increment": increments(path)}))
-    is_row = isinstance(row, int | np.integer) and not isinstance(row, bool) and 0 <= row < len(path)
-    if row is not None and not is_row:
-        raise ValueError(
-            f"`ancestor_chooser` must return a row from 0 to {len(path) - 1} or None, not {row!r}."
-        )
-    return None if row is None else int(row)
-
-
-def _measures(steps: list[Step]) -> dict[str, list[float]]:
-    return {name: [getattr(step, name) for step in steps] for name in MEASURES}

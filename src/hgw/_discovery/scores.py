@@ -6,8 +6,8 @@ import numpy as np
 
 from hgw._discovery.arrays import Floats, Indices, Mask
 from hgw._discovery.cells import Cells
-from hgw._discovery.evidence import winsorised
 from hgw._discovery.plan import Finding
+from hgw._discovery.selection import winsorised
 from hgw._execution.pool import ordered_map
 
 _SQUARE_SCALE = 0.3
@@ -35,8 +35,8 @@ def pair_scores(cells: Cells, allowed: Mask, targets: list[int], n_jobs: int | N
     # What chance alone activates is added, so that a target without ancestors has little to share out.
     scores /= scores.sum(axis=0) + np.log(n_genes) / n_cells
     # Where cells are scarce, a source that serves other targets is the likelier ancestor of this one.
-    reach = scores.sum(axis=1, keepdims=True)
-    scores *= (reach / (reach.max() or 1)) ** (n_genes / (n_genes + n_cells))
+    served = scores.sum(axis=1, keepdims=True)
+    scores *= (served / (served.max() or 1)) ** (n_genes / (n_genes + n_cells))
     return scores
 
 

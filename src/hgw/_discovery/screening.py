@@ -9,8 +9,7 @@ from scipy.special import chdtrc
 
 from hgw._discovery.arrays import Floats, Indices, Unit
 from hgw._discovery.cells import Cells
-from hgw._discovery.evidence import winsorised
-from hgw._discovery.selection import EXACT
+from hgw._discovery.selection import EXACT, winsorised
 
 _FEWEST_SCREENED_CELLS = 2000
 _PRODUCTS_A_TARGET = 2**31
@@ -85,8 +84,8 @@ class Screen:
         precision = np.linalg.inv(correlations + EXACT * np.eye(len(correlations)))
         return np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
 
-    def products(self, residual: Floats, genes: Indices, most: int) -> list[tuple[int, int, float]]:
-        """Return the pairs whose product best matches a residual, each with its z-score. All are tried."""
+    def products(self, residual: Floats, genes: Indices, most: int) -> list[tuple[int, int]]:
+        """Return the pairs whose product best matches a residual. All are tried."""
         values, norms = self._factors
         residual = winsorised(residual[: len(values)])
         residual = (residual / (residual.std() or 1)).astype(np.float32)
@@ -104,7 +103,7 @@ class Screen:
         best = np.argpartition(-scores, min(most, len(scores) - 1))[:most]
         best = best[np.argsort(-scores[best], kind="stable")]
         first, second = np.divmod(best, len(genes))
-        return list(zip(genes[first].tolist(), genes[second].tolist(), scores[best].tolist(), strict=True))
+        return list(zip(genes[first].tolist(), genes[second].tolist(), strict=True))
 
     @cached_property
     def _factors(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -1,27 +1,86 @@
-"""The calibrated choice of ancestors on a polynomial level."""
+"""The calibrated choice of ancestors on a polynomial level, by tests that hold for sparse and skewed genes."""
 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import chdtrc, fdtrc
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit, genes_of
 from hgw._discovery.cells import Cells
-from hgw._discovery.evidence import Evidence, weigh
 from hgw._discovery.kernels import Level
 from hgw._discovery.polynomial import Moments, evaluate, involvement, terms_of, with_target
 
+_BINS = 24
+_TILTS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 3])
 EXACT = 1e-8
 """A residual variance below this share of the target's is rounding, and has nothing left to explain."""
 _RIDGE = 1e-11
 _MOST_SEARCHES = 10**300
 
 
+def winsorised(values: Floats) -> Floats:
+    """Centre each column and clip it at three standard deviations, twice: outliers inflate the first."""
+    for _ in range(2):
+        values = values - values.sum(axis=0) / len(values)
+        limit = 3 * np.sqrt(np.vecdot(values.T, values.T) / len(values))
+        np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
+    return values - values.sum(axis=0) / len(values)
+
+
+class Evidence(NamedTuple):
+    """A robust test."""
+
+    pvalue: float
+    per_cell: float
+    """The statistic over the number of cells: for well-behaved values, the partial R^2 if that is small."""
+
+
+def robust_test(residual: Floats, term: Floats, *, freedom: int = 1, n_spent: int = 0) -> Evidence:
+    """Test a fitted `term` with `freedom` parameters, given the `residual` without it.
+
+    A few cells that are extreme in two genes fool the F test, and so does noise whose size varies. The
+    smaller of two statistics is used: the deviance under shuffling, and Wald's with a sandwich variance.
+    """
+    covariance, energy = residual @ term, term @ term
+    if covariance <= 0:
+        return Evidence(1.0, 0.0)
+    left = (residual - covariance / energy * term) * term
+    wald = covariance**2 / max(left @ left, 1e-300 + 1e-30 * covariance**2)
+    statistic = min(float(wald), _shuffling_deviance(winsorised(residual), winsorised(term)))
+    pvalue = chdtrc(freedom, statistic * max(0, 1 - n_spent / len(residual)))
+    return Evidence(float(pvalue), statistic / len(residual))
+
+
+def _shuffling_deviance(residual: Floats, term: Floats) -> float:
+    """Return twice the Chernoff exponent of `residual . term` when the residuals are redrawn at random."""
+    own, own_counts, own_means = _binned(residual)
+    other, other_counts, other_means = _binned(term)
+    observed = own_means[own] @ other_means[other]
+    variance = (own_counts @ own_means**2) * (other_counts @ other_means**2) / len(residual)
+    if observed <= 0 or variance <= 0:
+        return 0.0
+    # Any tilt bounds the tail, so that a grid around the one for normal values errs on the safe side.
+    tilts = observed / variance * _TILTS
+    slopes = np.outer(tilts, other_means)
+    exponents = slopes[:, :, None] * own_means
+    largest = slopes * np.where(slopes > 0, own_means.max(), own_means.min())
+    cumulants = largest + np.log(np.exp(exponents - largest[:, :, None]) @ (own_counts / len(residual)))
+    return max(0.0, 2 * float((tilts * observed - cumulants @ other_counts).max()))
+
+
+def _binned(values: Floats) -> tuple[Indices, Indices, Floats]:
+    lowest = values.min()
+    bins = ((values - lowest) * ((_BINS - 0.5) / (values.max() - lowest or 1))).astype(np.intp)
+    counts = np.bincount(bins)
+    return bins, counts, np.bincount(bins, values) / np.maximum(counts, 1)
+
+
 @dataclass(frozen=True)
-class Bar:
+class Cutoffs:
     """What a candidate must show."""
 
     pvalue: float
@@ -33,7 +92,7 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Support:
+class Ancestor:
     """The evidence for one ancestor, given the others."""
 
     effect: float
@@ -50,7 +109,7 @@ class Selection:
     residual: Floats
     """On the sample."""
     variance: float = 1.0
-    ancestors: dict[Unit, Support] = field(default_factory=dict)
+    ancestors: dict[Unit, Ancestor] = field(default_factory=dict)
     pvalue: float = 1.0
     """That of the best ancestor, or of the best candidate that was turned down."""
     improves: bool = False
@@ -141,24 +200,32 @@ class _Trial:
         features, fit = self._sampled
         added, size = fit.added_by(terms) @ features[:-1], int(terms.sum())
         n_spent = self._cells.n_spent + len(terms) - size
-        return weigh(self.residual + added, added, freedom=size, n_spent=n_spent), added
+        return robust_test(self.residual + added, added, freedom=size, n_spent=n_spent), added
 
 
 def select_polynomial(
-    level: Level, moments: Moments, cells: Cells, target: int, units: list[Unit], simpler: Selection, bar: Bar
+    level: Level,
+    moments: Moments,
+    cells: Cells,
+    target: int,
+    units: list[Unit],
+    simpler: Selection,
+    cutoffs: Cutoffs,
 ) -> Selection:
     """Drop the weakest candidate until each of the others is significant and large enough, given the rest."""
     terms = terms_of(level, genes_of(units))
     posed = with_target(terms, target)
     trial = _Trial(cells, posed, moments.select(posed), involvement(terms, units), units)
     # A newcomer to the quadratic level was picked from all products; an ancestor so far was not picked again.
-    searched = bar.n_candidates * (bar.n_candidates + 1) / 2 if level.quadratic else bar.n_candidates
+    searched = (
+        cutoffs.n_candidates * (cutoffs.n_candidates + 1) / 2 if level.quadratic else cutoffs.n_candidates
+    )
     while True:
         units = trial.units
         searches = np.array([1 if unit in simpler.ancestors else searched for unit in units])
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
-        floors = np.where((searches > 1) & (level.quadratic > 0), bar.curved_effect, bar.effect)
-        failing = (pvalues * searches > bar.pvalue) | (effects < floors)
+        floors = np.where((searches > 1) & (level.quadratic > 0), cutoffs.curved_effect, cutoffs.effect)
+        failing = (pvalues * searches > cutoffs.pvalue) | (effects < floors)
         idle = failing & (statistics < 1)
         if 1 < idle.sum() < len(units) and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < 1.5:
             # Together they explain no more than chance, so that they can go at once.
@@ -170,7 +237,7 @@ def select_polynomial(
                 robust, added[units[place]] = trial.check(trial.groups[place])
                 pvalues[place] = max(pvalues[place], robust.pvalue)
                 failing[place] |= (
-                    pvalues[place] * searches[place] > bar.pvalue or robust.per_cell < bar.effect
+                    pvalues[place] * searches[place] > cutoffs.pvalue or robust.per_cell < cutoffs.effect
                 )
                 if failing[place]:
                     break
@@ -183,15 +250,19 @@ def select_polynomial(
     ancestors = {}
     for unit, effect, pvalue in zip(units, effects, pvalues * searched, strict=True):
         before = simpler.ancestors[unit].pvalue if unit in simpler.ancestors else 1.0
-        ancestors[unit] = Support(float(effect), min(float(pvalue), before), added[unit])
+        ancestors[unit] = Ancestor(float(effect), min(float(pvalue), before), added[unit])
     best = min(support.pvalue for support in ancestors.values())
     if not level.quadratic and len(units) == 1:
         return Selection(trial.residual, trial.fit.variance, ancestors, best, improves=True)
     # Each ancestor was tested given the others; the fit as a whole must also beat the simpler one.
     new = len(set(units) - set(simpler.ancestors))
     freedom = max(1, trial.groups.shape[1] - 1 - len(genes_of(list(simpler.ancestors))))
-    whole = weigh(simpler.residual, simpler.residual - trial.residual, freedom=freedom, n_spent=cells.n_spent)
-    pvalue = whole.pvalue * min(math.comb(bar.n_candidates, new), _MOST_SEARCHES)
+    whole = robust_test(
+        simpler.residual, simpler.residual - trial.residual, freedom=freedom, n_spent=cells.n_spent
+    )
+    pvalue = whole.pvalue * min(math.comb(cutoffs.n_candidates, new), _MOST_SEARCHES)
     gain = min(whole.per_cell, 1 - trial.fit.variance / simpler.variance)
-    improves = pvalue <= bar.pvalue and gain >= (bar.curved_effect if level.quadratic else bar.effect)
+    improves = pvalue <= cutoffs.pvalue and gain >= (
+        cutoffs.curved_effect if level.quadratic else cutoffs.effect
+    )
     return Selection(trial.residual, trial.fit.variance, ancestors, min(1.0, max(best, pvalue)), improves)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,14 +9,13 @@ from typing import Any
 import pandas as pd
 
 from hgw._data.chd import inputs
-from hgw._data.chd.depths import are_logged_counts, with_depth
+from hgw._data.chd.inputs import are_logged_counts, with_depth
 from hgw._data.chd.models import describe_kernel
 from hgw._data.chd.result import KEY, read_result, write_result
-from hgw._data.chd.tables import tabulate, tabulate_contrasts
+from hgw._data.chd.tables import tabulate
 from hgw._data.inputs.arguments import (
     Seed,
     as_list,
-    check_choice,
     check_integer,
     check_slot_name,
     listing,
@@ -25,11 +23,11 @@ from hgw._data.inputs.arguments import (
 )
 from hgw._data.inputs.containers import Data, editing
 from hgw._discovery.cells import FEWEST_CELLS
+from hgw._discovery.choosers import Rule
 from hgw._discovery.contrasts import compare
-from hgw._discovery.discover import Question, discover, discover_groups
+from hgw._discovery.discover import Question, discover_groups
 from hgw._discovery.kernels import Gaussian, Kernel, Linear, Quadratic, levels_of
 from hgw._discovery.plan import Plan
-from hgw._discovery.pruning import ANCESTOR_CHOOSERS, KERNEL_CHOOSERS, Chooser
 
 _log = logging.getLogger("hgw")
 _MOST_GAUSSIAN_CELLS = 10_000
@@ -44,11 +42,11 @@ def chd(
     clusters: Sequence[Sequence[str]] | Mapping[str, Sequence[str]] | None = None,
     first_stage: str | None = None,
     possible_edges: Any = None,
-    kernel_chooser: Chooser = "calibrated",
-    ancestor_chooser: Chooser = "calibrated",
+    kernel_chooser: Rule = "calibrated",
+    ancestor_chooser: Rule = "calibrated",
     alpha: float = 0.05,
     min_effect: float = 0.01,
-    noise_threshold: float = 0.5,
+    noise_threshold: float | None = None,
     gamma: float | None = None,
     covariates: str | Sequence[str] | None = None,
     remove_depth: bool | None = None,
@@ -97,7 +95,7 @@ def chd(
     min_effect
         For `"calibrated"`: the least that an ancestor must explain of what the others leave (partial R^2).
     noise_threshold
-        For `"threshold"`: the noise ratio to stay below.
+        For `"threshold"`: the noise ratio to stay below, by default 0.5.
     gamma
         The noise variance of the regressions. By default the minimiser of the noise ratio at each step.
     covariates
@@ -163,12 +161,10 @@ def chd(
         gaussian_cells = check_integer("gaussian_cells", gaussian_cells, FEWEST_CELLS, _MOST_GAUSSIAN_CELLS)
     plan = Plan(
         levels_of(kernel),
-        _check_chooser("kernel_chooser", kernel_chooser, KERNEL_CHOOSERS),
-        _check_chooser("ancestor_chooser", ancestor_chooser, ANCESTOR_CHOOSERS),
-        gamma=None if gamma is None else _check_number("gamma", gamma, math.inf),
-        noise_threshold=_check_number("noise_threshold", noise_threshold, 1),
-        alpha=_check_number("alpha", alpha, 1),
-        min_effect=_check_number("min_effect", min_effect, 1, allow_zero=True),
+        *inputs.read_choosers(kernel_chooser, ancestor_chooser, noise_threshold),
+        gamma=None if gamma is None else inputs.check_number("gamma", gamma, math.inf),
+        alpha=inputs.check_number("alpha", alpha, 1),
+        min_effect=inputs.check_number("min_effect", min_effect, 1, allow_zero=True),
         max_candidates=check_integer("max_candidates", max_candidates, 3),
         sample_size=max(gaussian_cells or 0, check_integer("sample_cells", sample_cells, FEWEST_CELLS)),
         dense_size=gaussian_cells or 1000,
@@ -193,10 +189,8 @@ def chd(
         panel = inputs.choose_panel(
             expression, genes, named=named, pairs=pairs, remove_depth=remove_depth, n_jobs=n_jobs
         )
-        calibrated = "calibrated" in (kernel_chooser, ancestor_chooser)
-        logged = (
-            calibrated and remove_depth is None and not panel.are_counts and are_logged_counts(expression)
-        )
+        tested = plan.kernel_chooser.makes_tests or plan.ancestor_chooser.makes_tests
+        logged = tested and remove_depth is None and not panel.are_counts and are_logged_counts(expression)
         if logged:
             design = with_depth(design, expression, n_jobs)
         names = panel.genes.names.tolist()
@@ -206,22 +200,13 @@ def chd(
             inputs.allowed_edges(panel.genes.names, pairs),
             list(units.values()),
         )
-        sources = inputs.split_groups(adata, groupby, panel.source(design))
-        plan = replace(plan, alpha=plan.alpha / len(question.targets) / max(1, len(sources)))
-
-        questions = dict.fromkeys(sources, question)
+        readers = inputs.split_groups(adata, groupby, panel.reader(design))
+        questions = dict.fromkeys(readers, question)
         if earlier is not None:
-            for group in earlier.groups or sources:
+            for group in earlier.groups or readers:
                 links = earlier.links(group if groupby else None, names)
                 questions[group] = replace(question, first_stage=links)
-        if groupby is None:
-            discoveries = {
-                group: discover(sources[group], plan, questions[group], n_resamples) for group in sources
-            }
-        else:
-            discoveries = discover_groups(sources, plan, questions, n_resamples)
-        if not discoveries:
-            raise ValueError(f"`groupby`: no group has {FEWEST_CELLS} cells more than the covariates use up.")
+        discoveries = discover_groups(readers, plan, questions, n_resamples)
         tables = tabulate(
             discoveries,
             names,
@@ -231,9 +216,8 @@ def chd(
             eigen_size=plan.eigen_size,
         )
         if groupby is not None:
-            contrasts = compare([sources[group] for group in discoveries], list(discoveries.values()), plan)
-            tables["contrasts"] = tabulate_contrasts(contrasts, list(discoveries), names)
-        small_groups = [group for group in sources if group not in discoveries]
+            tables["contrasts"] = compare(readers, discoveries, plan, names)
+        small_groups = [group for group in readers if group not in discoveries]
         params = {
             "kernel": repr(kernel),
             "levels": [level.name for level in plan.levels],
@@ -241,7 +225,7 @@ def chd(
             "ancestor_chooser": ancestor_chooser if isinstance(ancestor_chooser, str) else "callable",
             "alpha": float(alpha),
             "min_effect": plan.min_effect,
-            "noise_threshold": plan.noise_threshold,
+            "noise_threshold": noise_threshold,
             "gamma": plan.gamma,
             "covariates": keys or None,
             "remove_depth": panel.are_counts,
@@ -271,21 +255,6 @@ def chd(
         )
     _report(tables, small_groups)
     return returned
-
-
-def _check_chooser(argument: str, chooser: Chooser, names: Sequence[str]) -> Chooser:
-    if not callable(chooser):
-        check_choice(argument, chooser, names)
-    return chooser
-
-
-def _check_number(argument: str, value: object, below: float, *, allow_zero: bool = False) -> float:
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value)
-        if 0 < number < below or (allow_zero and number == 0):
-            return number
-    least = "of at least 0" if allow_zero else "above 0"
-    raise ValueError(f"`{argument}` must be a number {least} and below {below}, not {value!r}.")
 
 
 def _report(tables: Mapping[str, pd.DataFrame], small_groups: list[str]) -> None:

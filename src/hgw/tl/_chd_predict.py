@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from hgw._data.chd.depths import with_depth
-from hgw._data.chd.inputs import read_covariates, require_expression
+from hgw._data.chd.inputs import read_covariates, require_expression, with_depth
 from hgw._data.chd.queries import genes_of_total, open_query, query_groups, read_predictor
 from hgw._data.chd.result import KEY, read_result
 from hgw._data.inputs.arguments import as_list, check_key

@@ -1,5 +1,6 @@
 """CHD's inputs: genes, covariates, groups, clusters and allowed edges, checked and turned into arrays."""
 
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,19 +9,24 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
+from scipy import sparse
 
-from hgw._data.inputs.arguments import as_list, check_key, listing
-from hgw._data.inputs.expression import Expression, median_total, open_expression
+from hgw._data.inputs.arguments import as_list, check_choice, check_key, listing
+from hgw._data.inputs.expression import LARGEST_LOGARITHM, Expression, median_total, open_expression
 from hgw._data.inputs.labels import read_labels
 from hgw._discovery.adjustment import Covariates
-from hgw._discovery.arrays import Indices, Mask, Unit
-from hgw._discovery.source import Source
+from hgw._discovery.arrays import Floats, Indices, Mask, Unit
+from hgw._discovery.choosers import Calibrated, Published, Rule
+from hgw._discovery.reader import Reader
+from hgw._discovery.search import Chooser
 from hgw._execution.memory import require_memory
 
 ALL_GENES_UP_TO = 1000
 N_VARIABLE_GENES = 500
 MOST_GENES = 5000
 MOST_CATEGORIES = 2000
+NOISE_THRESHOLD = 0.5  # the authors' bound for their "threshold" choosers
+_PROBED_CELLS = 256
 
 
 @dataclass(frozen=True)
@@ -36,10 +42,10 @@ class Panel:
         """The genes to analyse."""
         return self.read.take(self.columns)
 
-    def source(self, covariates: Covariates) -> Source:
+    def reader(self, covariates: Covariates) -> Reader:
         """Return all cells."""
         read = self.read
-        return Source(
+        return Reader(
             read.matrix, read.columns, self.columns, covariates, self.are_counts, read.blocks()[0].stop
         )
 
@@ -167,7 +173,7 @@ def read_covariates(
     adata: AnnData, keys: Sequence[str], known: Mapping[str, Sequence[str]] | None = None
 ) -> tuple[Covariates, dict[str, list[str]]]:
     """Return the covariates, and the categories of those that have any. `known` has an earlier fit's."""
-    numbers, codes, categories = [], [], {}
+    measured, codes, categories = [], [], {}
     for key in keys:
         check_key("covariates", key, adata.obs.columns, "`obs`")
         column = adata.obs[key]
@@ -176,7 +182,7 @@ def read_covariates(
             values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
             if broken := int((~np.isfinite(values)).sum()):
                 raise ValueError(f"`covariates`: `obs[{key!r}]` is not a finite number for {broken:,} cells.")
-            numbers.append(values)
+            measured.append(values)
             continue
         labels = read_labels(adata, key, "covariates")
         if known is not None:
@@ -192,16 +198,79 @@ def read_covariates(
         raise ValueError(f"`covariates` may have {MOST_CATEGORIES:,} categories in all, not {sum(sizes):,}.")
     shape = (-1, adata.n_obs)
     return Covariates(
-        np.reshape(numbers, shape).T, np.reshape(codes, shape).T.astype(np.int16), sizes
+        np.reshape(measured, shape).T, np.reshape(codes, shape).T.astype(np.int16), sizes
     ), categories
 
 
-def split_groups(adata: AnnData, groupby: str | None, source: Source) -> dict[str, Source]:
+def split_groups(adata: AnnData, groupby: str | None, reader: Reader) -> dict[str, Reader]:
     """Return the cells of each group. Cells without a label are in none; without `groupby` all are in one."""
     if groupby is None:
-        return {"": source}
+        return {"": reader}
     labels = read_labels(adata, groupby, "groupby", allow_missing=True)
     return {
-        name: replace(source, rows=np.flatnonzero(labels.codes == code))
+        name: replace(reader, rows=np.flatnonzero(labels.codes == code))
         for code, name in enumerate(labels.categories)
     }
+
+
+def read_choosers(kernel_rule: Rule, ancestor_rule: Rule, threshold: object) -> tuple[Chooser, Chooser]:
+    """Return the strategy that chooses the level, and the one that chooses the ancestors."""
+    if threshold is not None and "threshold" not in (kernel_rule, ancestor_rule):
+        raise ValueError(
+            "`noise_threshold` is for `kernel_chooser='threshold'` or `ancestor_chooser='threshold'`. The "
+            "calibrated choosers are set by `alpha` and `min_effect`."
+        )
+    bound = NOISE_THRESHOLD if threshold is None else check_number("noise_threshold", threshold, 1)
+
+    def read(argument: str, rule: Rule, published: str) -> Chooser:
+        if not callable(rule):
+            check_choice(argument, rule, ("calibrated", published, "threshold"))
+        return Calibrated() if rule == "calibrated" else Published(rule, bound)
+
+    return read("kernel_chooser", kernel_rule, "min_noise"), read(
+        "ancestor_chooser", ancestor_rule, "max_increment"
+    )
+
+
+def check_number(argument: str, value: object, below: float, *, allow_zero: bool = False) -> float:
+    """Return `value`, or raise a `ValueError` unless it is a positive number below the bound."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 < number < below or (allow_zero and number == 0):
+            return number
+    least = "of at least 0" if allow_zero else "above 0"
+    raise ValueError(f"`{argument}` must be a number {least} and below {below}, not {value!r}.")
+
+
+def are_logged_counts(expression: Expression) -> bool:
+    """Whether the values are `log1p` of whole multiples of each cell's smallest, judging by some cells."""
+    n_cells = expression.matrix.shape[0]
+    block = expression.read(slice(0, min(n_cells, _PROBED_CELLS)))
+    if not (block.min() == 0 < block.max() < LARGEST_LOGARITHM):
+        return False
+    counts = _counts(block).data
+    several = counts[counts > 1.5]
+    return len(several) >= 20 and bool(np.mean(np.abs(several - np.rint(several)) < 0.01) > 0.5)
+
+
+def with_depth(covariates: Covariates, expression: Expression, n_jobs: int | None) -> Covariates:
+    """Add the logarithm of each cell's recovered total as a covariate."""
+    totals = list(expression.map_blocks(_totals, n_jobs=n_jobs, progress="Depths"))
+    return replace(
+        covariates, numbers=np.column_stack([covariates.numbers, np.log1p(np.concatenate(totals))])
+    )
+
+
+def _totals(cells: Expression, rows: slice) -> Floats:
+    return _counts(cells.read(slice(None))).sum(axis=1)
+
+
+def _counts(block: Any) -> Any:
+    counts = sparse.csr_array(block.astype(np.float64), copy=True)
+    counts.data = np.expm1(np.where(counts.data > 0, np.minimum(counts.data, LARGEST_LOGARITHM), 0))
+    counts.eliminate_zeros()
+    sizes = np.diff(counts.indptr)
+    counts.data /= np.repeat(
+        np.minimum.reduceat(counts.data, counts.indptr[:-1][sizes > 0]), sizes[sizes > 0]
+    )
+    return counts

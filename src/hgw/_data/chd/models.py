@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgw._discovery.adjustment import Adjustment, Baseline
-from hgw._discovery.depth import Depth
+from hgw._discovery.adjustment import Adjustment, Baseline, Depth
 from hgw._discovery.kernels import Gaussian, Hierarchy, Kernel, Level, Linear, Mode, Quadratic, Sklearn
-from hgw._discovery.models import Model
-from hgw._discovery.prediction import Predictor
+from hgw._discovery.models import Model, Predictor
 
 _SKLEARN = "sklearn.gaussian_process.kernels"
 

@@ -19,8 +19,8 @@ from hgw._data.inputs.labels import read_labels
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Floats, Indices
 from hgw._discovery.kernels import Kernel, levels_of
-from hgw._discovery.prediction import Predictor
-from hgw._discovery.source import Block
+from hgw._discovery.models import Predictor
+from hgw._discovery.reader import Block
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Query:
             predictor = replace(predictor, adjustment=adjustment)
         panel = Panel(self.expression, np.arange(len(self.expression.names)), baseline.depth is not None)
         task = partial(_predict_block, predictor, self.placement, self.columns, targets)
-        return replace(panel.source(covariates), rows=rows).map(task, n_jobs=n_jobs, progress="Predicting")
+        return replace(panel.reader(covariates), rows=rows).map(task, n_jobs=n_jobs, progress="Predicting")
 
 
 def _predict_block(

@@ -12,53 +12,27 @@ from hgw._discovery.models import write_equation
 from hgw._discovery.plan import Finding
 from hgw._discovery.pruning import MEASURES, increments
 
-_MEASURES = dict.fromkeys(MEASURES, float)
-_COLUMNS: dict[str, dict[str, type]] = {
-    "edges": {
-        "source": object,
-        "target": object,
-        "kernel": object,
-        "activation": float,
-        "effect": float,
-        "pvalue": float,
-        "hyperedge": int,
-        "stability": float,
-        "stage": int,
-        "cluster": object,
-    },
-    "targets": {
-        "target": object,
-        "kernel": object,
-        "n_ancestors": int,
-        "n_candidates": int,
-        "noise": float,
-        "pvalue": float,
-        "equation": object,
-    },
-    "paths": {
-        "target": object,
-        "kernel": object,
-        "n_candidates": int,
-        **_MEASURES,
-        "increment": float,
-        "removed": object,
-        "chosen": bool,
-        "n_cells": int,
-    },
-    "activations": {"target": object, "step": int, "candidate": object, "activation": float},
-    "levels": {"target": object, "kernel": object, **_MEASURES, "pvalue": float},
-    "constant_genes": {"gene": object},
-    "duplicate_genes": {"gene": object, "same_as": object},
+_COLUMNS = {
+    "edges": "source target kernel activation effect pvalue hyperedge stability stage cluster",
+    "targets": "target kernel n_ancestors n_candidates noise pvalue equation",
+    "paths": "target kernel n_candidates gamma noise z_low z_high increment removed chosen n_cells",
+    "activations": "target step candidate activation",
+    "levels": "target kernel gamma noise z_low z_high pvalue",
+    "constant_genes": "gene",
+    "duplicate_genes": "gene same_as",
 }
+_FLOATS = (*MEASURES, "activation", "effect", "pvalue", "stability", "increment")
+_INTEGERS = ("hyperedge", "stage", "n_ancestors", "n_candidates", "n_cells", "step")
+_TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int) | {"chosen": bool}
 
 
 def adjusted(pvalues: Any) -> Floats:
     """Return Benjamini and Hochberg's q-values; missing p-values stay missing."""
-    # Importing scipy.stats for this would take several times as long as a small fit.
+    from scipy.stats import false_discovery_control
+
     qvalues = np.array(pvalues, dtype=np.float64)
-    descending = np.argsort(-qvalues)[: np.isfinite(qvalues).sum()]
-    ranks = np.arange(len(descending), 0, -1)
-    qvalues[descending] = np.minimum.accumulate(qvalues[descending] * len(descending) / ranks)
+    known = np.isfinite(qvalues)
+    qvalues[known] = false_discovery_control(qvalues[known].clip(0, 1))
     return qvalues
 
 
@@ -98,23 +72,12 @@ def tabulate(
             elif first != gene:
                 rows["duplicate_genes"].append((group, names[gene], names[first]))
 
-    unused = {
-        "group": not grouped,
-        "stability": not resampled,
-        "stage": not clusters,
-        "cluster": not clusters,
-    }
+    applies = {"group": grouped, "stability": resampled, "stage": bool(clusters), "cluster": bool(clusters)}
     tables = {}
     for table, own in _COLUMNS.items():
-        columns = {"group": object, **own}
-        values = list(zip(*rows[table], strict=True)) or [()] * len(columns)
-        tables[table] = pd.DataFrame(
-            {
-                column: np.array(entries, dtype=dtype)
-                for (column, dtype), entries in zip(columns.items(), values, strict=True)
-                if not unused.get(column)
-            }
-        )
+        frame = pd.DataFrame(rows[table], columns=["group", *own.split()], dtype=object)
+        frame = frame[[column for column in frame if applies.get(column, True)]]
+        tables[table] = frame.astype({column: _TYPES.get(column, object) for column in frame})
     targets = tables["targets"]
     targets.insert(targets.columns.get_loc("pvalue") + 1, "qvalue", adjusted(targets["pvalue"]))
     return tables
@@ -134,31 +97,13 @@ def _steps(
 ) -> Iterator[tuple[str, tuple[Any, ...]]]:
     for kernel, step in finding.compared.items():
         yield "levels", (kernel, step.gamma, step.noise, step.z_low, step.z_high, step.pvalue)
-    if finding.path_level is None:
+    if (level := finding.path_level) is None:
         return
-    path, n_cells = finding.path, n_dense if finding.path_level.flexible else discovery.n_cells
+    path, n_cells = finding.path, n_dense if level.flexible else discovery.n_cells
     for number, (step, increment) in enumerate(zip(path, increments(path), strict=True)):
         (removed,) = set(step.units).difference(path[number + 1].units if number + 1 < len(path) else ())
         measures = step.gamma, step.noise, step.z_low, step.z_high, increment
         chosen = number == finding.chosen_step
-        yield (
-            "paths",
-            (finding.path_level.name, len(step.units), *measures, labels[removed[0]], chosen, n_cells),
-        )
+        yield "paths", (level.name, len(step.units), *measures, labels[removed[0]], chosen, n_cells)
         for unit, activation in zip(step.units, step.activations, strict=True):
             yield "activations", (number, labels[unit[0]], activation)
-
-
-def tabulate_contrasts(contrasts: Floats, groups: list[str], names: list[str]) -> pd.DataFrame:
-    """Return the strength in each group of each edge that any group has."""
-    group, source, target = contrasts[:, :3].astype(np.intp).T
-    genes = np.array(names, dtype=object)
-    return pd.DataFrame(
-        {
-            "group": np.array(groups, dtype=object)[group],
-            "source": genes[source],
-            "target": genes[target],
-            "strength": contrasts[:, 3],
-            "error": contrasts[:, 4],
-        }
-    )

@@ -37,7 +37,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Source:
+class Reader:
     """Columns of a matrix that is in memory, in a file or a Dask array."""
 
     matrix: Any
