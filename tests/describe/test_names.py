@@ -71,6 +71,7 @@ def test_names_keep_cells_and_colours_through_a_file(tissue, saved_and_read):
 
 
 def test_renaming_in_place_keeps_the_tree(tissue):
+    del tissue.obs["niche"]
     hgw.tl.niches(tissue, library_key="section", labels="Subclass", n_clusters=4)
     expected, codes = names(tissue), list(tissue.obs["niche"].cat.codes)
     hgw.tl.name_niches(tissue, key_added="niche")

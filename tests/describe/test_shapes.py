@@ -146,7 +146,7 @@ def test_scales_are_seeded(tissue):
 
 
 def test_a_scale_beyond_the_longest_walk_is_infinite(monkeypatch):
-    monkeypatch.setattr("hgw._niches.describe.reach.MOST_STEPS", 4)
+    monkeypatch.setattr("hgw._niches.describe.scales.MOST_STEPS", 4)
     table = hgw.get.niche_scales(lattice(40, lambda x, y: x < 20))
     assert np.isposinf(table[["scale", "length", "n_cells"]]).all(axis=None)
 

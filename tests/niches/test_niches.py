@@ -31,7 +31,7 @@ def test_layers_islets_and_plaques_of_some_donors_are_all_found(fitted):
     assert agreement(fitted) > 0.88
     assert min(best_overlap(fitted, "islet"), best_overlap(fitted, "plaque")) > 0.7
     assert fitted.obs["niche"].value_counts(sort=False).is_monotonic_decreasing
-    assert sorted(fitted.obsm) == ["X_niche", "spatial"]
+    assert sorted(fitted.obsm) == ["X_niche", "X_niche_fit", "niche_fit", "spatial"]
 
 
 @pytest.mark.parametrize("given", ["genes", "labels", "latent"])

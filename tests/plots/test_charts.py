@@ -128,7 +128,7 @@ def test_a_tree_is_not_drawn_with_stale_names(tissue):
     hgw.tl.name_niches(tissue)
     assert len(hgw.pl.niche_tree(tissue, niche_key="niche_name").get_yticklabels()) == 4
     hgw.tl.niche_clusters(tissue, n_clusters=2)
-    with pytest.raises(ValueError, match="no longer follows"):
+    with pytest.raises(KeyError, match=r"Run `hgw.tl.name_niches`"):
         hgw.pl.niche_tree(tissue, niche_key="niche_name")
 
 

@@ -101,7 +101,7 @@ def test_coefficients_stream_to_zarr_and_are_read_lazily(featured, expected, tmp
     assert isinstance(featured.obsm["X_wavelets"], da.Array)
     assert [path.name for path in tmp_path.iterdir()] == ["w.zarr"]
     assert_array_equal(zarr.open_array(tmp_path / "w.zarr")[:], expected.obsm["X_wavelets"])
-    assert_array_equal(hgw.get.wavelet_band(featured, 1), hgw.get.wavelet_band(expected, 1))
+    assert_array_equal(hgw.get.wavelet_band(featured, 1), np.hsplit(expected.obsm["X_wavelets"], 2)[1])
     assert_array_equal(saved_and_read(featured).obsm["X_wavelets"], expected.obsm["X_wavelets"])
 
 

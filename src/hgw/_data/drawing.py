@@ -9,16 +9,15 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.expression import open_expression
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.space import LibraryKey, read_graph, read_points, read_sections, stacked_columns
-from hgw._data.lineage import is_outdated
 from hgw._data.niches.clusters import read_niches
 from hgw._data.niches.hypergraph import read_lift
-from hgw._data.palettes import palette_order
-from hgw._data.records import find_record
+from hgw._data.palettes import in_palette_order
+from hgw._data.records import check_slot, find_record, why_outdated
 from hgw._hypergraph.sections import split_cells
 
 
@@ -71,13 +70,7 @@ def find_sections(
 
 
 def _lift_params(adata: AnnData, lift: str) -> Mapping[str, Any]:
-    return (find_record(adata, lift) or {}).get("params", {})
-
-
-def in_palette_order(adata: AnnData, key: str, labels: pd.Categorical) -> pd.Categorical:
-    """Put the `labels` of `obs[key]` in the order of scanpy's legends, where "2" comes before "10"."""
-    place = {name: index for index, name in enumerate(palette_order(adata, key))}
-    return labels.reorder_categories(sorted(labels.categories, key=lambda name: place.get(name, len(place))))
+    return (find_record(adata, lift, kinds.LIFT) or {}).get("params", {})
 
 
 def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical | NDArray[np.floating]:
@@ -85,6 +78,7 @@ def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical
     if isinstance(color, str) and color in adata.obs.columns:
         dtype = adata.obs[color].dtype
         if pd.api.types.is_numeric_dtype(dtype) and not pd.api.types.is_bool_dtype(dtype):
+            check_slot(adata, "obs", color)
             return pd.Series(adata.obs[color]).to_numpy(np.float64, na_value=np.nan)
         return in_palette_order(adata, color, read_labels(adata, color, "color", allow_missing=True))
     genes: Any = open_expression(adata, layer=layer)
@@ -98,12 +92,8 @@ def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical
 
 def layout_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
     """Return the arguments with which the layout `key` must first be made, if it is missing or outdated."""
-    record = find_record(adata, key)
-    if (
-        record is not None
-        and "n_fit" in record["params"]
-        and (key not in adata.obsm or is_outdated(adata, key))
-    ):
+    record = find_record(adata, key, kinds.LAYOUT)
+    if record is not None and (key not in adata.obsm or why_outdated(adata, record)):
         return dict(record["params"])
     return {} if key == keys.PHATE and key not in adata.obsm else None
 
@@ -111,6 +101,7 @@ def layout_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
 def read_layout(adata: AnnData, key: str) -> NDArray[np.float64]:
     """Return the first two columns of `obsm[key]`."""
     check_key("key", key, adata.obsm, "`obsm`")
+    check_slot(adata, "obsm", key)
     layout = np.asarray(adata.obsm[key])
     if layout.ndim != 2 or layout.shape[1] < 2 or not np.isfinite(layout[:, :2]).all():
         raise ValueError(f"`key`: `obsm[{key!r}]` must have two columns of finite coordinates.")

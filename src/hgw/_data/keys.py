@@ -11,6 +11,8 @@ WAVELETS = "X_wavelets"
 EMBEDDING = "X_niche"
 NICHE = "niche"
 PHATE = "X_niche_phate"
+FIT_MARK = "{}_fit"
+"""The slot of `obsm` that says, for each cell, which fit a result comes from. Unlike `uns`, it survives `concat`."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class NicheKeys:
     """The slots that go with a column of niches."""
 
     key: str = NICHE
+
+    @property
+    def hypergraph(self) -> str:
+        """The lift that `tl.niches` stores."""
+        return HYPERGRAPH if self.key == NICHE else f"{self.key}_{HYPERGRAPH}"
 
     @property
     def features(self) -> str:

@@ -20,6 +20,12 @@ def palette_order(adata: AnnData, key: str) -> list[str]:
     return [str(name) for name in natsorted(pd.Categorical(column).categories)]
 
 
+def in_palette_order(adata: AnnData, key: str, labels: pd.Categorical) -> pd.Categorical:
+    """Put the `labels` of `obs[key]` in the order of scanpy's legends, where "2" comes before "10"."""
+    place = {name: index for index, name in enumerate(palette_order(adata, key))}
+    return labels.reorder_categories(sorted(labels.categories, key=lambda name: place.get(name, len(place))))
+
+
 def read_palette(adata: AnnData, key: str) -> list[str]:
     """Return the colours that are stored for `obs[key]`, if any."""
     return list(adata.uns.get(keys.NicheKeys(key).colors, ()))

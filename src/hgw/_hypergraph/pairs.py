@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_PAIRS = 64
-_PAIRS_A_GENE = 2
+MOST_PAIRS = 64  # two tiles of features, so that pairs cost less than a panel's means
+_PAIRS_A_GENE = 2  # the fewest that still let a programme of three genes close its triangle
 
 
 def shifted_moments(values: NDArray[Any], origin: NDArray[Any]) -> NDArray[np.float64]:

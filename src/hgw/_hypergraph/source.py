@@ -10,10 +10,16 @@ from scipy import sparse
 
 from hgw._execution.pool import spans
 from hgw._execution.storage import in_memory, load
-from hgw._hypergraph.logarithm import scale_and_log
 from hgw._hypergraph.tiles import Tile, new_tile, read_columns
 
 _SPARSE_ROWS = 2**15
+
+
+def scale_and_log(values: NDArray[np.float32], factors: NDArray[np.float32]) -> None:
+    """Replace each row of `values` by log1p of it times its factor."""
+    values *= factors[:, None]
+    values += 1
+    np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor
 
 
 @dataclass(frozen=True)

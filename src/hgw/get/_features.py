@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.niches.features import column_names, open_features
 from hgw._data.niches.wavelets import band_columns, read_bands
@@ -30,7 +30,7 @@ def niche_features(data: Data, *, key: str = keys.FEATURES, table_key: str | Non
     `pair_correlation:Gad1|Sst` and `composition:cell_type:Astrocyte`.
     """
     adata = get_table(data, table_key)
-    names = column_names(read_record(adata, key, made_by="hgw.tl.niche_features")["columns"])
+    names = column_names(read_record(adata, key, kinds.FEATURES)["columns"])
     require_memory(4 * adata.n_obs * len(names), what="The table", way_out="Compute fewer features.")
     if key in adata.obsm:
         return pd.DataFrame(np.asarray(adata.obsm[key]), adata.obs_names, names, copy=True)

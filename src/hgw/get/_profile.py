@@ -13,11 +13,12 @@ from hgw._data.drawing import find_points, find_sections, read_lifted
 from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.inputs.space import LibraryKey
-from hgw._data.niches.cell_types import read_cell_types, read_ordered_niches
+from hgw._data.niches.cell_types import read_cell_types
+from hgw._data.niches.clusters import read_ordered_niches
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.niches.profiles import read_marker_values
 from hgw._niches.describe.profiles import Strata, enrichment, markers
-from hgw._niches.describe.reach import measure_reach
+from hgw._niches.describe.scales import measure_scales
 
 
 def niche_enrichment(
@@ -194,10 +195,10 @@ def niche_scales(
     niches, lift = read_ordered_niches(adata, niche_key), lift_behind(adata, niche_key)
     incidence, graph, _ = read_lifted(adata, lift)
     labels, sections = np.asarray(niches.codes), np.asarray(find_sections(adata, lift).codes)
-    reach = measure_reach(incidence, graph, labels, sections, find_points(adata, lift), seed, n_jobs)
+    scales = measure_scales(incidence, graph, labels, sections, find_points(adata, lift), seed, n_jobs)
     names = pd.Categorical(niches.categories, niches.categories)
     return pd.DataFrame(
-        {"niche": names, "scale": reach.steps, "length": reach.length, "n_cells": reach.n_cells}
+        {"niche": names, "scale": scales.steps, "length": scales.length, "n_cells": scales.n_cells}
     )
 
 

@@ -7,7 +7,7 @@ from hgw._data import keys
 from hgw._data.drawing import find_points, find_sections, read_lifted
 from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, get_table
-from hgw._data.niches.cell_types import read_ordered_niches
+from hgw._data.niches.clusters import read_ordered_niches
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.niches.patches import current_patches
 from hgw._niches.describe.shapes import find_borders

@@ -18,6 +18,7 @@ from hgw._data import keys
 from hgw._data.drawing import Places, read_lifted, read_places
 from hgw._data.inputs.arguments import as_list, check_integer, listing
 from hgw._data.inputs.containers import Data, get_table
+from hgw._data.niches.hypergraph import choose_lift
 from hgw.pl._colors import default_palette
 from hgw.pl._figure import add_legend, dot
 from hgw.pl._scatter import Points, draw_discs, units_an_inch
@@ -76,6 +77,7 @@ def hyperedges(
     >>> ax = hgw.pl.hyperedges(adata, cells=[0, 1])
     """
     adata, max_cells = get_table(data, table_key), check_integer("max_cells", max_cells, 1, 200_000)
+    key = choose_lift(adata, key)
     incidence, graph, pruned = read_lifted(adata, key)
     places = read_places(adata, key)
     points = project(places.points, plane)[:, :2]

@@ -8,8 +8,7 @@ from scipy.cluster.hierarchy import leaves_list
 
 from hgw._data import keys
 from hgw._data.inputs.containers import Data, get_table
-from hgw._data.niches.clusters import read_stability
-from hgw._data.niches.levels import clustering_behind, read_labelled_tree
+from hgw._data.niches.clusters import clustering_behind, read_labelled_tree, read_stability
 from hgw.pl._colors import colors_of
 from hgw.pl._figure import FONT, open_panels, style
 from hgw.pl._text import literal

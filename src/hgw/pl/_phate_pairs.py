@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hgw._data import keys
-from hgw._data.drawing import in_palette_order, layout_to_compute, read_layout
+from hgw._data.drawing import layout_to_compute, read_layout
 from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, get_table
+from hgw._data.palettes import in_palette_order
 from hgw._data.stages.cohort import read_donors, read_stages
 from hgw._stages.sampling import sample_evenly
 from hgw.pl._figure import FONT, Panels, Target, open_panels

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import SparseEfficiencyWarning
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_choice, check_integer, check_slot_name
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import check_choice, check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.inputs.space import (
     LibraryKey,
@@ -103,8 +103,7 @@ def lift_hypergraph(
     (2000, 2000)
     """
     k = check_integer("k", k, 1, 2**31)
-    check_slot_name("key_added", key_added)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.LIFT}) as (adata, result):
         check_size(adata.n_obs)
         library_key = adopt_elements(
             data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system, library_key=library_key

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import Seed, as_list, check_slot_name, listing, resolve_seed
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, as_list, listing, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.clusters import read_niches
-from hgw._data.records import check_replaceable
 from hgw._data.stages.cohort import Cohort, read_cohort
 from hgw._data.stages.results import ABUNDANCE, write_abundance
 from hgw._stages.abundance import FEWEST_DF, estimate_effects, find_changes, make_design
@@ -79,10 +78,8 @@ def niche_abundance(
     >>> list(hgw.get.niche_abundance(adata).query("padj < 0.05")["niche"])
     ['plaque']
     """
-    check_slot_name("key_added", key_added, reads=niche_key)
     covariates, seed = as_list(covariates), resolve_seed(rng)
-    with editing(data, table_key, copy=copy) as (adata, result):
-        check_replaceable(adata, key_added, "abundance")
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.ABUNDANCE}) as (adata, result):
         niches = read_niches(adata, niche_key)
         if not 1 <= len(niches.categories) <= _MOST_NICHES:
             raise ValueError(

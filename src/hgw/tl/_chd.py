@@ -8,16 +8,16 @@ from typing import Any
 
 import pandas as pd
 
+from hgw._data import kinds
 from hgw._data.chd import inputs
 from hgw._data.chd.inputs import are_logged_counts, with_depth
 from hgw._data.chd.models import describe_kernel
-from hgw._data.chd.result import KEY, read_result, write_result
+from hgw._data.chd.result import KEY, read_model, write_result
 from hgw._data.chd.tables import tabulate
 from hgw._data.inputs.arguments import (
     Seed,
     as_list,
     check_integer,
-    check_slot_name,
     listing,
     resolve_seed,
 )
@@ -148,7 +148,6 @@ def chd(
     >>> hgw.get.chd_targets(adata)["equation"].item()
     'y = a*b'
     """
-    check_slot_name("key_added", key_added)
     kernel = 2 * Linear() + Quadratic() + Gaussian() if kernel is None else kernel
     if not isinstance(kernel, Kernel):
         raise TypeError(
@@ -179,8 +178,8 @@ def chd(
     if first_stage is not None and not named_clusters:
         raise ValueError("`first_stage` needs `clusters`.")
 
-    with editing(data, table_key, copy=copy) as (adata, returned):
-        earlier = None if first_stage is None else read_result(adata, first_stage)
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.CHD}) as (adata, returned):
+        earlier = None if first_stage is None else read_model(adata, first_stage)
         if earlier is not None and earlier.params.get("groupby") != groupby:
             raise ValueError(f"`first_stage` was fitted with `groupby={earlier.params.get('groupby')!r}`.")
         expression = inputs.require_expression(adata, layer)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hgw._data.chd.inputs import read_covariates, require_expression, with_depth
 from hgw._data.chd.queries import genes_of_total, open_query, query_groups, read_predictor
-from hgw._data.chd.result import KEY, read_result
+from hgw._data.chd.result import KEY, read_model
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.containers import Data, get_table
 from hgw._discovery.kernels import Kernel
@@ -67,7 +67,7 @@ def chd_predict(
         get_table(holder, table_key if is_spatial or not any(spatial) else None)
         for holder, is_spatial in zip(holders, spatial, strict=True)
     )
-    result = read_result(fitted, key)
+    result = read_model(fitted, key)
     edges = result.table("edges")
     names = list(dict.fromkeys(edges["target"] if targets is None else as_list(targets)))
     known = result.table("targets")["target"].unique()

@@ -5,8 +5,8 @@ from typing import Literal
 
 import pandas as pd
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import Seed, check_choice, check_integer, check_slot_name, resolve_seed
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, check_choice, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.clusters import write_niches
 from hgw._data.niches.embedding import read_components
@@ -84,9 +84,8 @@ def niche_clusters(
     >>> list(adata.obs["niche"].cat.categories)
     ['0', '1', '2']
     """
-    check_slot_name("key_added", key_added, reads=use_rep)
     seed = resolve_seed(rng)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.NICHES}) as (adata, result):
         check_clustering(adata.n_obs, n_clusters, method, max_clusters, resolution)
         ensure_embedding(adata, use_rep, n_jobs)
         embedding = read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs)

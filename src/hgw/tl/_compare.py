@@ -10,10 +10,9 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import Seed, as_list, check_choice, check_slot_name, listing, resolve_seed
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, as_list, check_choice, listing, resolve_seed
 from hgw._data.inputs.containers import Data, editing
-from hgw._data.records import check_replaceable
 from hgw._data.stages.cell_features import open_cell_features
 from hgw._data.stages.folds import (
     DEFAULT_CELLS,
@@ -115,13 +114,11 @@ def compare_representations(
     >>> list(hgw.get.representation_comparison(adata)["n_features"])
     [10, 50]
     """
-    check_slot_name("key_added", key_added)
     check_penalty(penalty)
     scales, seed = check_scales(scales), resolve_seed(rng)
     splits, own = list(dict.fromkeys(as_list(split))), list(dict.fromkeys(as_list(use_rep)))
     chosen = _choose_methods(methods, own)
-    with editing(data, table_key, copy=copy) as (adata, result):
-        check_replaceable(adata, key_added, "folds")
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.COMPARISON}) as (adata, result):
         trials = read_trials(
             adata, target, donor_key, splits, n_folds=n_folds, max_cells=max_cells, seed=seed
         )
@@ -156,7 +153,9 @@ def compare_representations(
             "rng": seed,
         }
         folds = pd.DataFrame([row for by in splits for row in rows[by]])
-        write_comparison(adata, key_added, folds, trials.left_out, params)
+        write_comparison(
+            adata, key_added, folds, trials.left_out, [features_key, *own] if chosen else own, params
+        )
     return result
 
 

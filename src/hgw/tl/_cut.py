@@ -1,7 +1,7 @@
 """Coarser and finer niches, without refitting."""
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.clusters import read_tree, write_level
 from hgw._niches.cluster.clustering import by_size
@@ -47,10 +47,10 @@ def cut_niches(
     >>> adata.obs["niche_8"].nunique()
     8
     """
-    with editing(data, table_key, copy=copy) as (adata, result):
+    n_clusters = check_integer("n_clusters", n_clusters, 1)
+    key = f"{niche_key}_{n_clusters}" if key_added is None else key_added
+    with editing(data, table_key, copy=copy, writes={key: kinds.LEVEL}) as (adata, result):
         tree = read_tree(adata, niche_key)
-        n_clusters = check_integer("n_clusters", n_clusters, 1, len(tree.linkage) + 1)
-        key = f"{niche_key}_{n_clusters}" if key_added is None else key_added
-        check_slot_name("key_added", key, reads=niche_key)
+        check_integer("n_clusters", n_clusters, 1, len(tree.linkage) + 1)
         write_level(adata, key, by_size(cut(tree.linkage, n_clusters)[tree.leaves])[0], niche_key, n_clusters)
     return result

@@ -1,10 +1,12 @@
 """The compact embedding of niches."""
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_integer, check_slot_name
+from anndata import AnnData
+
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.embedding import as_signals, embedding_to_compute, write_embedding
-from hgw._data.niches.features import open_features
+from hgw._data.niches.features import Features, open_features
 from hgw._execution.memory import require_memory
 from hgw._niches.embed.embedding import fit_embedding
 from hgw._niches.embed.signals import sample_bytes
@@ -69,21 +71,31 @@ def niche_embedding(
     (2000, 10)
     """
     n_comps = check_integer("n_comps", n_comps, 1)
-    check_slot_name("key_added", key_added, reads=use_rep)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.EMBEDDING}) as (adata, result):
         features = open_features(adata, use_rep, n_jobs)
-        n_features = len(features.columns)
-        require_memory(
-            sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * min(n_comps, n_features),
-            what=f"Embedding {n_features:,} features of {adata.n_obs:,} hyperedges",
-            way_out="Use fewer genes, gene pairs or labels.",
-        )
-        fitted = fit_embedding(
-            as_signals(features), n_comps, correct_sections=correct_sections, n_jobs=n_jobs
-        )
-        params = {"n_comps": n_comps, "correct_sections": bool(correct_sections), "use_rep": use_rep}
-        write_embedding(adata, key_added, *fitted, params)
+        store_embedding(adata, key_added, features, use_rep, n_comps, correct_sections, n_jobs)
     return result
+
+
+def store_embedding(
+    adata: AnnData,
+    key: str,
+    features: Features,
+    use_rep: str,
+    n_comps: int,
+    correct_sections: bool,
+    n_jobs: int | None,
+) -> None:
+    """Embed the `features` that are on record as `use_rep`."""
+    n_features = len(features.columns)
+    require_memory(
+        sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * min(n_comps, n_features),
+        what=f"Embedding {n_features:,} features of {adata.n_obs:,} hyperedges",
+        way_out="Use fewer genes, gene pairs or labels.",
+    )
+    fitted = fit_embedding(as_signals(features), n_comps, correct_sections=correct_sections, n_jobs=n_jobs)
+    params = {"n_comps": n_comps, "correct_sections": bool(correct_sections), "use_rep": use_rep}
+    write_embedding(adata, key, *fitted, params)
 
 
 def ensure_embedding(adata: Data, key: str, n_jobs: int | None) -> None:

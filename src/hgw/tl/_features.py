@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+from anndata import AnnData
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import as_list, check_slot_name
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import as_list
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.feature_inputs import gather_inputs
-from hgw._data.niches.features import write_features
-from hgw._data.niches.hypergraph import read_tissue
+from hgw._data.niches.features import Features, write_features
+from hgw._data.niches.hypergraph import choose_lift, read_tissue
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.field import Field
 from hgw._hypergraph.transform import feature_matrix
@@ -94,26 +95,44 @@ def niche_features(
     >>> adata.obsm["niche_features"].shape
     (2000, 23)
     """
-    check_slot_name("key_added", key_added)
-    with editing(data, table_key, copy=copy) as (adata, result):
-        tissue = read_tissue(adata, hypergraph_key)
-        params: dict[str, Any] = {
-            name: None if value is None else as_list(value)
-            for name, value in {"labels": labels, "features": features, "genes": genes}.items()
-        }
-        params |= {"gene_pairs": gene_pairs, "layer": layer, "use_rep": use_rep, "normalize": normalize}
-        inputs = gather_inputs(adata, **params, n_jobs=n_jobs)
-        if gene_pairs is not None and inputs.paired is not None and not isinstance(gene_pairs, str):
-            params["gene_pairs"] = inputs.paired.names[np.asarray(inputs.pairs)]
-        field = Field(tissue, inputs.blocks())
-        if (n_features := field.n_columns) == 0:
-            raise ValueError("`features`: there are no gene pairs to correlate.")
-        if store:
-            require_memory(
-                4 * adata.n_obs * n_features,
-                what=f"{n_features:,} features of {adata.n_obs:,} hyperedges",
-                way_out="Pass `store=False`, or fewer `genes`, `gene_pairs` or `features`.",
-            )
-        matrix = feature_matrix(field, n_jobs) if store else None
-        write_features(adata, key_added, inputs, matrix, lift=hypergraph_key, params=params)
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.FEATURES}) as (adata, result):
+        store_features(
+            adata,
+            key_added,
+            choose_lift(adata, hypergraph_key),
+            labels=labels,
+            features=features,
+            gene_pairs=gene_pairs,
+            genes=genes,
+            layer=layer,
+            use_rep=use_rep,
+            normalize=normalize,
+            store=store,
+            n_jobs=n_jobs,
+        )
     return result
+
+
+def store_features(
+    adata: AnnData, key: str, lift: str, *, store: bool, n_jobs: int | None, **params: Any
+) -> Features:
+    """Store the features that the arguments of `gather_inputs` describe, and return them for the next step."""
+    tissue = read_tissue(adata, lift)
+    for name in ("labels", "features", "genes"):
+        params[name] = None if params[name] is None else as_list(params[name])
+    inputs = gather_inputs(adata, **params, n_jobs=n_jobs)
+    if inputs.paired is not None and not isinstance(params["gene_pairs"], str | None):
+        params["gene_pairs"] = inputs.paired.names[np.asarray(inputs.pairs)]
+    field = Field(tissue, inputs.blocks())
+    if field.n_columns == 0:
+        raise ValueError("`features`: there are no gene pairs to correlate.")
+    if store:
+        require_memory(
+            4 * adata.n_obs * field.n_columns,
+            what=f"{field.n_columns:,} features of {adata.n_obs:,} hyperedges",
+            way_out="Pass `store=False`, or fewer `genes`, `gene_pairs` or `features`.",
+        )
+    write_features(
+        adata, key, inputs, feature_matrix(field, n_jobs) if store else None, lift=lift, params=params
+    )
+    return Features(field, inputs.columns())

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, editing
-from hgw._data.niches.cell_types import count_cell_types, find_cell_types, read_ordered_niches
-from hgw._data.niches.names import names_key, write_names
+from hgw._data.niches.cell_types import count_cell_types, find_cell_types
+from hgw._data.niches.clusters import read_ordered_niches, write_names
 from hgw._data.niches.profiles import find_genes, read_marker_values
-from hgw._data.records import check_replaceable
 from hgw._niches.describe.naming import compose_names, telling_genes, telling_types
 from hgw._niches.describe.profiles import Strata, markers
 
@@ -71,12 +70,10 @@ def name_niches(
     >>> adata.obs["domain_name"].nunique()
     6
     """
-    key = names_key(niche_key) if key_added is None else key_added
-    check_slot_name("key_added", key)
+    key = f"{niche_key}_name" if key_added is None else key_added
     n_terms = check_integer("n_terms", n_terms, 1)
-    with editing(data, table_key, copy=copy) as (adata, result):
-        if key != niche_key:
-            check_replaceable(adata, key, "names")
+    writes = {} if key == niche_key else {key: kinds.NAMES}
+    with editing(data, table_key, copy=copy, writes=writes) as (adata, result):
         niches, level = read_ordered_niches(adata, niche_key), find_cell_types(adata, labels, niche_key)
         has_genes = find_genes(adata, niche_key, layer, gene_symbols) is not None
 

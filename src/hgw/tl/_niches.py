@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import Seed, check_slot_name, resolve_seed
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.inputs.space import LibraryKey
 from hgw._data.niches.feature_inputs import linear_kinds
-from hgw._data.niches.hypergraph import lift_for
 from hgw.pp._lift import lift_hypergraph
 from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, Method, check_clustering, niche_clusters
-from hgw.tl._embedding import DEFAULT_COMPONENTS, niche_embedding
-from hgw.tl._features import niche_features
+from hgw.tl._embedding import DEFAULT_COMPONENTS, store_embedding
+from hgw.tl._features import store_features
 
 
 def niches(
@@ -104,12 +103,16 @@ def niches(
     >>> adata.obs["niche"].nunique()
     6
     """
-    check_slot_name("key_added", key_added)
-    slots, seed = keys.NicheKeys(key_added), resolve_seed(rng)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    slots, seed, n_comps = keys.NicheKeys(key_added), resolve_seed(rng), check_integer("n_comps", n_comps, 1)
+    writes = {
+        key_added: kinds.NICHES,
+        slots.embedding: kinds.EMBEDDING,
+        slots.features: kinds.FEATURES,
+        slots.hypergraph: kinds.LIFT,
+    }
+    with editing(data, table_key, copy=copy, writes=writes) as (adata, result):
         check_clustering(adata.n_obs, n_clusters, method, max_clusters)
-        kinds = linear_kinds(adata, labels=labels, layer=layer, use_rep=use_rep)
-        lift = lift_for(adata, key_added)
+        linear = linear_kinds(adata, labels=labels, layer=layer, use_rep=use_rep)
         lift_hypergraph(
             data if result is None else result,
             k,
@@ -117,31 +120,25 @@ def niches(
             graph=graph,
             spatial_key=spatial_key,
             coordinate_system=coordinate_system,
-            key_added=lift,
+            key_added=slots.hypergraph,
             table_key=table_key,
             n_jobs=n_jobs,
         )
-        niche_features(
+        features = store_features(
             adata,
+            slots.features,
+            slots.hypergraph,
             labels=labels,
-            features=kinds,
+            features=linear,
+            gene_pairs=None,
             genes=genes,
             layer=layer,
             use_rep=use_rep,
             normalize=normalize,
             store=slots.features in adata.obsm,
-            hypergraph_key=lift,
-            key_added=slots.features,
             n_jobs=n_jobs,
         )
-        niche_embedding(
-            adata,
-            n_comps=n_comps,
-            correct_sections=correct_sections,
-            use_rep=slots.features,
-            key_added=slots.embedding,
-            n_jobs=n_jobs,
-        )
+        store_embedding(adata, slots.embedding, features, slots.features, n_comps, correct_sections, n_jobs)
         niche_clusters(
             adata,
             n_clusters=n_clusters,

@@ -1,9 +1,8 @@
 """The connected patches of niches."""
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_slot_name
+from hgw._data import keys, kinds
 from hgw._data.inputs.containers import Data, editing
-from hgw._data.niches.patches import current_patches, patch_key, write_patches
+from hgw._data.niches.patches import current_patches, write_patches
 
 
 def niche_patches(
@@ -48,8 +47,7 @@ def niche_patches(
     >>> adata.obs["section_patch"].nunique()
     2
     """
-    key = patch_key(niche_key) if key_added is None else key_added
-    check_slot_name("key_added", key, reads=niche_key)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    key = f"{niche_key}_patch" if key_added is None else key_added
+    with editing(data, table_key, copy=copy, writes={key: kinds.PATCHES}) as (adata, result):
         write_patches(adata, key, current_patches(adata, niche_key)[1], niche_key)
     return result

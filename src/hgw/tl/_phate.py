@@ -1,9 +1,10 @@
 """The PHATE layout of niches."""
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import Seed, check_integer, check_slot_name, resolve_seed
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, editing
-from hgw._data.niches.embedding import read_components, write_layout
+from hgw._data.niches.embedding import read_components
+from hgw._data.writing import write_record
 from hgw._niches.embed.layout import FEWEST_CELLS, phate_layout
 from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
 
@@ -55,11 +56,11 @@ def niche_phate(
     (2000, 2)
     """
     n_fit, seed = check_integer("n_fit", n_fit, FEWEST_CELLS, 50_000), resolve_seed(rng)
-    check_slot_name("key_added", key_added, reads=use_rep)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.LAYOUT}) as (adata, result):
         ensure_embedding(adata, use_rep, n_jobs)
         layout = phate_layout(
             read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs), n_fit, seed, n_jobs
         )
-        write_layout(adata, key_added, layout, {"n_fit": n_fit, "use_rep": use_rep, "rng": seed})
+        params = {"n_fit": n_fit, "use_rep": use_rep, "rng": seed}
+        write_record(adata, key_added, kinds.LAYOUT, params=params, slots={"obsm": {key_added: layout}})
     return result

@@ -2,8 +2,8 @@
 
 from anndata import AnnData
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_integer, check_slot_name
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.spatialdata.polygons import outline_niches, write_polygons
 
@@ -66,9 +66,8 @@ def niche_polygons(
             "`data` must be a SpatialData. For an AnnData, `hgw.get.niche_polygons` returns them."
         )
     key = f"{niche_key}_polygons" if key_added is None else key_added
-    check_slot_name("key_added", key, reads=niche_key)
     min_cells = check_integer("min_cells", min_cells, 1)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    with editing(data, table_key, copy=copy, writes={key: kinds.POLYGONS}) as (adata, result):
         polygons, places = outline_niches(adata, niche_key, min_cells, n_jobs)
         params = {"niche_key": niche_key, "min_cells": min_cells, "coordinate_system": coordinate_system}
         write_polygons(data if result is None else result, adata, key, polygons, places, params)

@@ -5,11 +5,10 @@ import warnings
 import numpy as np
 from scipy.special import entr
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import Seed, check_slot_name, listing, resolve_seed
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, listing, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.embedding import read_components
-from hgw._data.records import check_replaceable
 from hgw._data.stages.cohort import read_donors, read_stages, replicated_stages
 from hgw._data.stages.results import STAGE_SCORES, write_stage_scores
 from hgw._stages.scores import resemblance, score_stages
@@ -77,10 +76,8 @@ def stage_scores(
     >>> adata.obsm["stage_scores"].shape
     (6000, 3)
     """
-    check_slot_name("key_added", key_added, reads=use_rep)
     seed = resolve_seed(rng)
-    with editing(data, table_key, copy=copy) as (adata, result):
-        check_replaceable(adata, key_added, "resemblance")
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.STAGE_SCORES}) as (adata, result):
         stages = read_stages(adata, condition_key, "condition_key")
         donors = np.asarray(read_donors(adata, donor_key).codes)
         kept = replicated_stages(

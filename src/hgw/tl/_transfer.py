@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Sequence
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import as_list, check_slot_name, listing
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import as_list, listing
 from hgw._data.inputs.containers import Data, editing, get_table
 from hgw._data.inputs.space import LibraryKey
 from hgw._data.niches.embedding import as_signals
 from hgw._data.niches.features import Features
-from hgw._data.niches.hypergraph import lift_for, read_tissue
+from hgw._data.niches.hypergraph import read_tissue
 from hgw._data.niches.reference import Match, match_query, read_reference, write_transfer
 from hgw._hypergraph.field import Field
 from hgw._niches.cluster.clustering import assign
@@ -92,16 +92,21 @@ def transfer_niches(
     >>> query.obs["niche"].nunique()
     5
     """
-    check_slot_name("key_added", key_added)
+    slots = keys.NicheKeys(key_added)
+    writes = {
+        key_added: kinds.TRANSFERRED_NICHES,
+        slots.embedding: kinds.TRANSFERRED_EMBEDDING,
+        slots.hypergraph: kinds.LIFT,
+    }
     model = read_reference(get_table(reference, reference_table_key), niche_key)
-    with editing(query, table_key, copy=copy) as (adata, result):
+    with editing(query, table_key, copy=copy, writes=writes) as (adata, result):
         if adata is get_table(reference, reference_table_key):
             raise ValueError("`query` is the reference, whose model would be overwritten. Pass `copy=True`.")
         own_labels = None if labels is None else as_list(labels)
         match = match_query(adata, model, labels=own_labels, layer=layer, n_jobs=n_jobs)
         if share_of_signal(model.projection, match.shared) < _LEAST_SHARE:
             raise ValueError(f"The query shares too little with the reference. {_differences(match)}")
-        graph, lift = model.lift["graph"], lift_for(adata, key_added)
+        graph, lift = model.lift["graph"], slots.hypergraph
         # squidpy's graph is left to the default, which checks that subsampling has not thinned it.
         can_follow = graph in BUILT_GRAPHS or (graph in adata.obsp and graph != keys.SQUIDPY_GRAPH)
         lift_hypergraph(

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from os import PathLike
 from uuid import uuid4
 
-from hgw._data import keys
-from hgw._data.inputs.arguments import check_slot_name
+from hgw._data import keys, kinds
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.features import column_names, open_features
 from hgw._data.niches.wavelets import check_store, store_attributes, write_wavelets
@@ -70,10 +69,10 @@ def hyperedge_wavelets(
     (2000, 60)
     """
     scales = check_scales(scales)
-    check_slot_name("key_added", key_added, reads=use_rep)
-    with editing(data, table_key, copy=copy) as (adata, result):
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.WAVELETS}) as (adata, result):
         features = open_features(adata, use_rep, n_jobs)
         n_bytes = 4 * adata.n_obs * len(scales) * len(features.columns)
+        store = None
         if zarr_store is None:
             require_memory(
                 n_bytes,
@@ -87,13 +86,19 @@ def hyperedge_wavelets(
 
             from hgw._hypergraph.streaming import stream_wavelets
 
-            path = check_store(zarr_store, n_bytes, overwrite=overwrite)
-            stream_wavelets(
-                features.field, scales, path, store_attributes(column_names(features.columns), scales), n_jobs
-            )
+            path = check_store(adata, key_added, zarr_store, n_bytes, overwrite=overwrite)
             # A fresh name, or a cluster would serve chunks that it remembers from an earlier store at this path.
-            coefficients = from_zarr(str(path), name=f"wavelets-{uuid4().hex}")
+            store = {"path": str(path), "id": f"wavelets-{uuid4().hex}"}
+            attributes = store_attributes(store["id"], column_names(features.columns), scales)
+            stream_wavelets(features.field, scales, path, attributes, n_jobs)
+            coefficients = from_zarr(str(path), name=store["id"])
         write_wavelets(
-            adata, key_added, coefficients, columns=features.columns, scales=scales, use_rep=use_rep
+            adata,
+            key_added,
+            coefficients,
+            columns=features.columns,
+            scales=scales,
+            use_rep=use_rep,
+            store=store,
         )
     return result

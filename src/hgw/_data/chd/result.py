@@ -9,10 +9,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from hgw._data import kinds
 from hgw._data.chd.inputs import Panel
 from hgw._data.chd.models import pack_predictor
 from hgw._data.inputs.arguments import check_key
-from hgw._data.records import read_record, write_record
+from hgw._data.records import read_record, require_record
+from hgw._data.writing import write_record
 from hgw._discovery.arrays import Unit
 from hgw._discovery.discover import Discovery
 from hgw._discovery.plan import Link
@@ -42,10 +44,11 @@ def write_result(
     weights = np.zeros((len(names),) * 2)
     np.maximum.at(weights, (sources, targets), np.maximum(edges["activation"].to_numpy(), _FAINTEST))
     scores = np.maximum.reduce([discovery.scores for discovery in discoveries.values()])
+    matrices = {}
     for name, matrix in (("connectivities", weights), ("scores", scores)):
         rows, columns = np.nonzero(matrix)
         entries = matrix[rows, columns], (genes.columns[rows], genes.columns[columns])
-        adata.varp[f"{key}_{name}"] = sparse.csr_matrix(entries, shape=(adata.n_vars,) * 2)
+        matrices[f"{key}_{name}"] = sparse.csr_matrix(entries, shape=(adata.n_vars,) * 2)
 
     hyperedges = np.tile(edges["hyperedge"].to_numpy(), 2)
     members = np.unique(np.stack([genes.columns[np.append(sources, targets)], hyperedges]), axis=1)
@@ -55,7 +58,9 @@ def write_result(
     write_record(
         adata,
         key,
+        kinds.CHD,
         params=params,
+        slots={"varp": matrices},
         **tables,
         genes=genes.names,
         incidence=incidence,
@@ -176,11 +181,13 @@ class Result:
 
 
 def read_result(adata: AnnData, key: str) -> Result:
-    """Return the result `uns[key]`, or raise a `KeyError` that names the call which makes it."""
-    record = read_record(adata, key, made_by="hgw.tl.chd")
-    if "edges" not in record:
-        raise KeyError(f"`uns[{key!r}]` is not a result of `hgw.tl.chd`.")
-    return Result(record)
+    """Return the current result `uns[key]`, or raise an error that names the call which makes it."""
+    return Result(read_record(adata, key, kinds.CHD))
+
+
+def read_model(adata: AnnData, key: str) -> Result:
+    """Return the result `uns[key]` for use on other cells, whatever has become of its own."""
+    return Result(require_record(adata, key, kinds.CHD))
 
 
 def edge_strengths(edges: pd.DataFrame) -> pd.Series:
@@ -190,7 +197,7 @@ def edge_strengths(edges: pd.DataFrame) -> pd.Series:
 
 def discovered_pairs(adata: AnnData, key: str = KEY) -> list[tuple[str, str]]:
     """Return the distinct unordered gene pairs of the stored hypergraph, strongest first."""
-    edges = read_result(adata, key).table("edges")
+    edges = read_model(adata, key).table("edges")
     edges = edges.loc[edge_strengths(edges).sort_values(ascending=False, kind="stable").index]
     pairs: dict[frozenset[str], tuple[str, str]] = {}
     for pair in zip(edges["source"], edges["target"], strict=True):

@@ -44,12 +44,8 @@ def check_integer(argument: str, value: object, least: int, most: int | None = N
     raise ValueError(f"`{argument}` must be an integer {bounds}, not {value!r}.")
 
 
-def check_slot_name(argument: str, name: object, *, reads: str | None = None) -> None:
-    """Raise a `ValueError` unless h5ad, zarr and SpatialData can store `name`, and a step `reads` another."""
-    if reads is not None and name == reads:
-        raise ValueError(
-            f"`{argument}={name!r}` would overwrite the input of this step. Choose another name."
-        )
+def check_slot_name(argument: str, name: object) -> None:
+    """Raise a `ValueError` unless h5ad, zarr and SpatialData can store `name`."""
     if not (isinstance(name, str) and name[:1].isalnum() and all(c.isalnum() or c in "_-." for c in name)):
         raise ValueError(
             f"`{argument}` must start with a letter or digit and hold only those and '_', '-' or '.', so "

@@ -1,13 +1,17 @@
 """One door for AnnData and SpatialData, and edits that happen whole or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from anndata import AnnData
 
+from hgw._data import kinds
 from hgw._data.inputs.arguments import check_key, listing
 from hgw._data.inputs.lazy import load_annotations
+from hgw._data.kinds import Kind
+from hgw._data.records import all_records, replaced_source
+from hgw._data.writing import check_writable
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -28,29 +32,45 @@ def get_table(data: Data, table_key: str | None) -> AnnData:
 
 
 @contextmanager
-def editing(data: Data, table_key: str | None, *, copy: bool) -> Iterator[tuple[AnnData, Data | None]]:
+def editing(
+    data: Data, table_key: str | None, *, copy: bool, writes: Mapping[str, Kind] | None = None
+) -> Iterator[tuple[AnnData, Data | None]]:
     """Yield the table to write to, and what the public function returns: the copy, or `None`.
 
-    On an error or an interrupt the table gets back what it held. Results must therefore replace entries,
-    never change them in place.
+    The results that the call `writes`, by key, are refused before any work if they cannot be stored. On an error
+    or an interrupt the table gets back what it held. Results must therefore replace entries, never change them
+    in place.
     """
-    adata = get_table(data, table_key)
+    adata, result = get_table(data, table_key), None
+    for key, kind in (writes or {}).items():
+        check_writable(adata, key, kind)
     if copy:
         adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-        yield adata, adata if isinstance(data, AnnData) else _with_table(data, table_key, adata)
-        return
-    if adata.is_view and adata.isbacked:
+        result = adata if isinstance(data, AnnData) else _with_table(data, table_key, adata)
+    elif adata.is_view and adata.isbacked:
         raise ValueError("A view of a backed AnnData cannot be written to. Pass `copy=True`.")
     obs = adata.obs.copy(deep=False)
     entries = {name: dict(getattr(adata, name)) for name in _MAPPINGS}
     try:
-        yield adata, None
+        yield adata, result
     except BaseException:
         if not adata.is_view:  # a view that was written to is no longer one
             adata.obs = obs
             for name, held in entries.items():
                 setattr(adata, name, held)
         raise
+    if writes and not isinstance(data, AnnData):
+        _remove_old_polygons(data if result is None else result, adata)
+
+
+def _remove_old_polygons(sdata: Any, table: AnnData) -> None:
+    """Remove the outlines of niches that have been replaced or removed. They alone lie outside the table."""
+    for key, record in all_records(table, kinds.POLYGONS).items():
+        is_gone = record["params"]["niche_key"] not in table.obs
+        if is_gone or replaced_source(table, record, at_any_depth=False) is not None:
+            for name in set(record["elements"]) & set(sdata.shapes):
+                del sdata.shapes[name]
+            del table.uns[key]
 
 
 def _table_name(data: "SpatialData", table_key: str | None) -> str:

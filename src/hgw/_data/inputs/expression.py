@@ -14,11 +14,11 @@ from scipy import sparse
 
 from hgw._data.inputs.arguments import as_list, check_key, listing
 from hgw._data.inputs.lazy import loaded
+from hgw._data.records import check_slot
 from hgw._execution.cluster import is_dask
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.storage import in_memory, load
-from hgw._hypergraph.logarithm import scale_and_log
-from hgw._hypergraph.source import Source
+from hgw._hypergraph.source import Source, scale_and_log
 
 R = TypeVar("R")
 
@@ -64,7 +64,7 @@ class Expression:
             scale_and_log(scaled[None], np.ones(1, np.float32))
             return sparse.csr_array((scaled, block.indices, block.indptr), block.shape)
         values = np.array(block, np.float32, order="C")
-        scale_and_log(values, np.array(factors))
+        scale_and_log(values, factors)
         return values
 
     def read_dense(self, rows: slice | NDArray[np.integer]) -> NDArray[Any]:
@@ -179,6 +179,7 @@ def open_expression(
 def open_columns(adata: AnnData, key: str, argument: str) -> Expression:
     """Return `obsm[key]`, which the user named in `argument`, with a name for each column."""
     check_key(argument, key, adata.obsm, "`obsm`")
+    check_slot(adata, "obsm", key)
     matrix = adata.obsm[key]
     matrix = matrix if is_dask(matrix) else loaded(matrix)
     if isinstance(matrix, pd.DataFrame):

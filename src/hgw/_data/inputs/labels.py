@@ -5,11 +5,13 @@ import pandas as pd
 from anndata import AnnData
 
 from hgw._data.inputs.arguments import check_key
+from hgw._data.records import check_slot
 
 
 def read_labels(adata: AnnData, key: str, argument: str, *, allow_missing: bool = False) -> pd.Categorical:
     """Return `obs[key]`, which the user named in `argument`, with the categories in use, as text."""
     check_key(argument, key, adata.obs.columns, "`obs`")
+    check_slot(adata, "obs", key)
     labels = pd.Categorical(adata.obs[key])
     in_use = pd.unique(labels.codes)
     labels = labels.set_categories(labels.categories[sorted(in_use[in_use >= 0])])

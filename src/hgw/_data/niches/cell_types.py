@@ -7,37 +7,21 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from hgw._data import keys
-from hgw._data.drawing import in_palette_order
+from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import as_list, listing
-from hgw._data.lineage import find_source
-from hgw._data.niches.clusters import read_niches
 from hgw._data.niches.feature_inputs import Labels, read_level
-from hgw._data.records import find_record
+from hgw._data.palettes import in_palette_order
+from hgw._data.records import find_record, find_source
 from hgw._niches.describe.profiles import members
 
-MOST_NICHES = 1000
-_READABLE_TYPES = 40
+_READABLE_TYPES = 40  # the most cell types that a legend or a heat map's axis shows legibly
 _CONVENTIONAL = ("cell_type", "celltype", "cell type", "cell_types", "subclass")
-
-
-def read_ordered_niches(adata: AnnData, niche_key: str) -> pd.Categorical:
-    """Return the niches in the order of the legends, having checked that some cell has one."""
-    niches = read_niches(adata, niche_key)
-    if len(niches.categories) == 0:
-        raise ValueError(f"`niche_key`: no cell has a niche in `obs[{niche_key!r}]`.")
-    if len(niches.categories) > MOST_NICHES:
-        raise ValueError(
-            f"`niche_key`: `obs[{niche_key!r}]` has {len(niches.categories):,} values, and up to "
-            f"{MOST_NICHES:,} niches can be described."
-        )
-    return in_palette_order(adata, niche_key, niches)
 
 
 def feature_params(adata: AnnData, niche_key: str) -> Mapping[str, Any]:
     """Return the arguments of the features behind the niches, or else of the default features, if any."""
-    features = find_source(adata, niche_key, "normalized") or keys.FEATURES
-    return (find_record(adata, features) or {}).get("params", {})
+    features = find_source(adata, niche_key, kinds.FEATURES) or keys.FEATURES
+    return (find_record(adata, features, kinds.FEATURES) or {}).get("params", {})
 
 
 def find_cell_types(adata: AnnData, labels: str | None, niche_key: str) -> Labels | None:

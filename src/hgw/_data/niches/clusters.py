@@ -1,4 +1,4 @@
-"""Niches in an AnnData."""
+"""Columns of niches in an AnnData: those found, the levels of their tree, and their names."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -9,69 +9,113 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.labels import read_labels
-from hgw._data.lineage import lineage
-from hgw._data.records import read_record, write_record
+from hgw._data.palettes import drop_palette, in_palette_order, palette_order, read_palette, write_palette
+from hgw._data.records import check_one_fit, find_source, require_record
+from hgw._data.writing import has_names, rename_labels, write_record
 from hgw._niches.cluster.clustering import Niches
 from hgw._niches.cluster.tree import Tree
+
+MOST_NICHES = 1000
 
 
 def write_niches(
     adata: AnnData, key: str, niches: Niches, stability: pd.DataFrame | None, params: Mapping[str, Any]
 ) -> None:
     """Store niches found in the representation `params["use_rep"]`."""
-    slots = keys.NicheKeys(key)
-    write_labels(adata, key, niches.labels)
-    adata.obs = adata.obs.drop(columns=slots.novel, errors="ignore")
-    adata.obs[slots.confidence] = niches.confidence
-    adata.obs[slots.leaf] = niches.tree.leaves.astype(np.int32)
+    slots, labels = keys.NicheKeys(key), as_labels(niches.labels)
+    columns = {
+        key: labels,
+        slots.confidence: niches.confidence,
+        slots.leaf: niches.tree.leaves.astype(np.int32),
+    }
     niche_of_leaf = np.empty(len(niches.tree.linkage) + 1, np.intp)
     niche_of_leaf[niches.tree.leaves] = niches.labels
     write_record(
         adata,
         key,
+        kinds.NICHES,
         params=params,
+        slots={"obs": columns},
+        content=niches.tree.linkage,
         n_clusters=len(niches.mixture.shares),
         mixture=asdict(niches.mixture),
         largest_distance=niches.largest_distance,
         linkage=niches.tree.linkage,
         niche_of_leaf=niche_of_leaf,
         stability=stability,
-        lineage=lineage(adata, params["use_rep"], dict(params)),
     )
 
 
-def write_labels(adata: AnnData, key: str, labels: NDArray[np.integer], names: Any = None) -> None:
-    """Store a column of niches, named "0", "1", ... by default, and drop colours that were chosen for others."""
-    given = pd.Index(list(map(str, range(labels.max() + 1) if names is None else names)), dtype=object)
+def as_labels(numbers: NDArray[np.integer], names: Any = None) -> pd.Categorical:
+    """Return a column of niches, named "0", "1", ... by default. Niches that share a name become one."""
+    given = pd.Index(list(map(str, range(numbers.max() + 1) if names is None else names)), dtype=object)
     codes, names = given.factorize()
-    colors = keys.NicheKeys(key).colors
-    if len(adata.uns.get(colors, names)) != len(names):
-        del adata.uns[colors]
-    adata.obs[key] = pd.Categorical.from_codes(codes[labels], names)
+    return pd.Categorical.from_codes(codes[numbers], names)
 
 
 def read_niches(adata: AnnData, key: str) -> pd.Categorical:
     """Return the column of niches that the user named in `niche_key`. Cells may be without one."""
     if key == keys.NICHE and key not in adata.obs:
         raise KeyError(f"`obs[{key!r}]` is missing. Run `hgw.tl.niches` or `hgw.tl.niche_clusters` first.")
-    return read_labels(adata, key, "niche_key", allow_missing=True)
+    if key == f"{keys.NICHE}_name" and key not in adata.obs:
+        raise KeyError(
+            f"`obs[{key!r}]` is missing. Run `hgw.tl.name_niches`, and again after finding new niches."
+        )
+    niches = read_labels(adata, key, "niche_key", allow_missing=True)
+    if not has_names(adata.obs[key]):  # names that the user gave mean the same in every fit
+        check_one_fit(adata, key)
+    return niches
+
+
+def read_ordered_niches(adata: AnnData, niche_key: str) -> pd.Categorical:
+    """Return the niches in the order of the legends, having checked that some cell has one."""
+    niches = read_niches(adata, niche_key)
+    if len(niches.categories) == 0:
+        raise ValueError(f"`niche_key`: no cell has a niche in `obs[{niche_key!r}]`.")
+    if len(niches.categories) > MOST_NICHES:
+        raise ValueError(
+            f"`niche_key`: `obs[{niche_key!r}]` has {len(niches.categories):,} values, and up to "
+            f"{MOST_NICHES:,} niches can be described."
+        )
+    return in_palette_order(adata, niche_key, niches)
+
+
+def clustering_behind(adata: AnnData, niche_key: str) -> str:
+    """Return the name of the niches that `niche_key` was made from, or its own."""
+    return find_source(adata, niche_key, kinds.NICHES) or niche_key
 
 
 def read_tree(adata: AnnData, key: str) -> Tree:
     """Return the nested levels around the niches `key`."""
-    record, leaf = read_record(adata, key, made_by="hgw.tl.niches"), keys.NicheKeys(key).leaf
-    if "linkage" not in record or leaf not in adata.obs:
+    record, leaf = require_record(adata, key, kinds.NICHES), keys.NicheKeys(key).leaf
+    if leaf not in adata.obs:
         raise KeyError(
             f"{key!r} has no tree (`obs[{leaf!r}]`). Run `hgw.tl.niches` or `hgw.tl.niche_clusters`."
         )
+    check_one_fit(adata, key)
     return Tree(np.asarray(adata.obs[leaf], dtype=np.intp), np.asarray(record["linkage"]))
+
+
+def read_labelled_tree(adata: AnnData, niche_key: str) -> tuple[NDArray[np.float64], pd.Categorical]:
+    """Return the merges of the leaves, and each leaf's niche; a leaf whose cells were dropped has none."""
+    niches = read_ordered_niches(adata, niche_key)
+    tree = read_tree(adata, clustering_behind(adata, niche_key))
+    known = niches.codes >= 0
+    of_leaves = np.full(len(tree.linkage) + 1, -1)
+    of_leaves[tree.leaves[known]] = niches.codes[known]
+    if (of_leaves[tree.leaves[known]] != niches.codes[known]).any():
+        raise ValueError(
+            f"`niche_key`: `obs[{niche_key!r}]` no longer follows the tree. Run `hgw.tl.cut_niches` or "
+            "`hgw.tl.name_niches` again if the niches were found anew."
+        )
+    return tree.linkage, pd.Categorical.from_codes(of_leaves, niches.categories)
 
 
 def read_stability(adata: AnnData, key: str) -> tuple[pd.DataFrame, int]:
     """Return the table of `n_clusters` and `stability` from which a number was chosen, and that number."""
-    record = read_record(adata, key, made_by="hgw.tl.niches")
+    record = require_record(adata, key, kinds.NICHES)
     if "stability" not in record:
         raise KeyError(
             f"The number of niches in {key!r} was given. Run `hgw.tl.niches` without `n_clusters`."
@@ -79,8 +123,24 @@ def read_stability(adata: AnnData, key: str) -> tuple[pd.DataFrame, int]:
     return record["stability"], int(record["n_clusters"])
 
 
-def write_level(adata: AnnData, key: str, labels: NDArray[np.intp], niche_key: str, n_clusters: int) -> None:
+def write_level(adata: AnnData, key: str, numbers: NDArray[np.intp], niche_key: str, n_clusters: int) -> None:
     """Store another level of the tree of `niche_key`."""
-    write_labels(adata, key, labels)
     params = {"niche_key": niche_key, "n_clusters": n_clusters}
-    write_record(adata, key, params=params, lineage=lineage(adata, niche_key, n_clusters))
+    write_record(adata, key, kinds.LEVEL, params=params, slots={"obs": {key: as_labels(numbers)}})
+
+
+def write_names(
+    adata: AnnData, key: str, niches: pd.Categorical, names: list[str], params: Mapping[str, Any]
+) -> None:
+    """Store the niches `params["niche_key"]` under new names, with their colours."""
+    source = params["niche_key"]
+    order, stored = palette_order(adata, source), read_palette(adata, source)
+    labels = pd.Categorical.from_codes(niches.codes, pd.Index(names, dtype=object), ordered=niches.ordered)
+    if key == source:
+        rename_labels(adata, key, labels, dict(zip(niches.categories, names, strict=True)))
+    else:
+        table = pd.DataFrame({"niche": niches.categories, "name": names})
+        write_record(adata, key, kinds.NAMES, params=params, slots={"obs": {key: labels}}, names=table)
+    drop_palette(adata, key)
+    if len(stored) >= len(order):
+        write_palette(adata, key, [stored[order.index(name)] for name in niches.categories])

@@ -8,12 +8,13 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.expression import open_columns
-from hgw._data.lineage import fingerprint_of, is_outdated, lineage
 from hgw._data.niches.feature_inputs import COMPOSITION, MEAN
 from hgw._data.niches.features import Features
-from hgw._data.records import find_record, write_record
+from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.records import find_record, replaced_source, why_outdated
+from hgw._data.writing import write_record
 from hgw._niches.cluster.methods import principal_components
 from hgw._niches.embed.embedding import Projection
 from hgw._niches.embed.signals import Signals
@@ -21,8 +22,8 @@ from hgw._niches.embed.signals import Signals
 
 def as_signals(features: Features) -> Signals:
     """Tell the embedding which features are counts of labels and which are means of genes."""
-    kinds = features.columns["kind"]
-    return Signals(features.field, np.asarray(kinds == COMPOSITION), np.asarray(kinds == MEAN))
+    kind = features.columns["kind"]
+    return Signals(features.field, np.asarray(kind == COMPOSITION), np.asarray(kind == MEAN))
 
 
 def write_embedding(
@@ -34,33 +35,38 @@ def write_embedding(
     params: Mapping[str, Any],
 ) -> None:
     """Store an embedding of the features `params["use_rep"]`, with the map that made it."""
-    adata.obsm[key] = embedding
     write_record(
         adata,
         key,
+        kinds.EMBEDDING,
         params=params,
+        slots={"obsm": {key: embedding}},
+        hypergraph_key=lift_behind(adata, params["use_rep"]),
         projection=asdict(projection),
         section_shifts=shifts,
         n_local=len(projection.strengths),
-        lineage=lineage(adata, params["use_rep"], dict(params)),
     )
-
-
-def read_projection(adata: AnnData, key: str) -> Projection | None:
-    """Return the map behind `obsm[key]`, if that is an embedding of ours."""
-    fields = (find_record(adata, key) or {}).get("projection")
-    return None if fields is None else Projection(**fields)
 
 
 def embedding_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
     """Return the arguments with which `obsm[key]` must first be made, if it is ours and missing or outdated."""
-    if read_projection(adata, key) is not None and (key not in adata.obsm or is_outdated(adata, key)):
-        return dict(adata.uns[key]["params"])
-    if key != keys.EMBEDDING or (key in adata.obsm and read_projection(adata, key) is not None):
+    if (record := find_record(adata, key, kinds.EMBEDDING)) is not None:
+        return dict(record["params"]) if key not in adata.obsm or why_outdated(adata, record) else None
+    if key != keys.EMBEDDING:
         return None
-    # One that came with concatenated or transferred cells stands until features are made after it.
-    features, known = fingerprint_of(adata, keys.FEATURES), (find_record(adata, key) or {}).get("supersedes")
-    return {} if key not in adata.obsm or features not in (None, known) else None
+    # One that came with transferred or concatenated cells stands until features are made after it.
+    if (record := find_record(adata, key, kinds.TRANSFERRED_EMBEDDING)) is not None:
+        has_new_features = replaced_source(adata, record, at_any_depth=False) is not None
+    else:
+        has_new_features = find_record(adata, keys.FEATURES, kinds.FEATURES) is not None
+    if has_new_features or key not in adata.obsm:
+        return {}
+    if record is None and keys.FIT_MARK.format(key) not in adata.obsm:
+        raise ValueError(
+            f"`obsm[{key!r}]` has no record, as after concatenating, so it may mix separate fits. Run "
+            "`hgw.tl.niches` again. If it is one embedding, copy it to another key and pass that as `use_rep`."
+        )
+    return None
 
 
 def read_components(
@@ -70,14 +76,8 @@ def read_components(
     columns = open_columns(adata, key, "use_rep")
     columns.survey(n_jobs, with_totals=False)
     values = columns.read_dense(slice(0, adata.n_obs))
-    if n_local := (find_record(adata, key) or {}).get("n_local"):
-        return np.asarray(values[:, :n_local], dtype=np.float32)
+    if (record := find_record(adata, key, kinds.EMBEDDING, kinds.TRANSFERRED_EMBEDDING)) is not None:
+        return np.asarray(values[:, : record["n_local"]], dtype=np.float32)
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"`use_rep`: `obsm[{key!r}]` is the same for all cells.")
     return principal_components(values, n_comps, seed % 2**32)
-
-
-def write_layout(adata: AnnData, key: str, layout: NDArray[np.float32], params: Mapping[str, Any]) -> None:
-    """Store a layout of the representation `params["use_rep"]`."""
-    adata.obsm[key] = layout
-    write_record(adata, key, params=params, lineage=lineage(adata, params["use_rep"], dict(params)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,27 @@ from hgw._hypergraph.pairs import coexpressed_pairs, shifted_moments
 from hgw._hypergraph.sections import Section
 from hgw._hypergraph.source import Source
 
-KINDS = MEAN, PAIR, DIFFUSION, COMPOSITION = (
-    "mean",
-    "pair_correlation",
-    "diffusion_correlation",
-    "composition",
-)
-MOST_GENES = 2000
-_PAIRS_AMONG = 256
+MEAN, PAIR, DIFFUSION, COMPOSITION = "mean", "pair_correlation", "diffusion_correlation", "composition"
+
+
+@dataclass(frozen=True)
+class FeatureKind:
+    """One kind of hyperedge feature."""
+
+    of: Literal["genes", "pairs", "labels"]
+    """What it has a column for."""
+    block: Callable[..., Block]
+    """Makes the features from the cells' values and, for pairs, their positions."""
+
+
+FEATURE_KINDS = {
+    MEAN: FeatureKind("genes", lambda genes: PerColumn(genes, Section.mean)),
+    PAIR: FeatureKind("pairs", PairCorrelations),
+    DIFFUSION: FeatureKind("genes", lambda genes: PerColumn(genes, diffusion_correlation)),
+    COMPOSITION: FeatureKind("labels", lambda shares: PerColumn(shares, Section.sum)),
+}
+MOST_GENES = 2000  # the most variable genes that are kept of a whole transcriptome, as is usual in scanpy
+_PAIRS_AMONG = 256  # the most variable genes among which pairs are sought; the cost grows with its square
 
 
 @dataclass(frozen=True)
@@ -44,8 +57,10 @@ class FeatureInputs:
 
     kinds: tuple[str, ...]
     labels: list[Labels]
-    genes: Expression | None = None
-    paired: Expression | None = None
+    genes: Any = None
+    """An `Expression`, where a kind of feature needs genes."""
+    paired: Any = None
+    """An `Expression` of the genes that are in a pair."""
     pairs: NDArray[np.intp] | None = None
     """Rows of two positions in `paired`."""
     target_total: float | None = None
@@ -54,30 +69,23 @@ class FeatureInputs:
 
     def blocks(self) -> list[Block]:
         """Return the features, ready to compute."""
-        blocks: list[Block] = []
-        for kind in self.kinds:
-            if kind == PAIR and self.paired is not None and self.pairs is not None:
-                blocks.append(PairCorrelations(self.paired.source(), self.pairs))
-            elif kind == COMPOSITION:
-                shares = sparse.hstack([level.shares for level in self.labels], format="csr")
-                blocks.append(PerColumn(Source.whole(shares), Section.sum))
-            elif self.genes is not None:
-                feature: Callable[..., Any] = Section.mean if kind == MEAN else diffusion_correlation
-                blocks.append(PerColumn(self.genes.source(), feature))
-        return blocks
+        return [FEATURE_KINDS[kind].block(*self._values(FEATURE_KINDS[kind].of)) for kind in self.kinds]
 
     def columns(self) -> pd.DataFrame:
         """Return a row for each feature: its `kind`, its `name` and, for a label, its `level`."""
-        parts: list[tuple[str, Any, str]] = []
-        for kind in self.kinds:
-            if kind == PAIR and self.paired is not None and self.pairs is not None:
-                parts.append((kind, ["|".join(pair) for pair in self.paired.names[self.pairs]], ""))
-            elif kind == COMPOSITION:
-                parts += [(kind, level.names, level.key) for level in self.labels]
-            elif self.genes is not None:
-                parts.append((kind, self.genes.names, ""))
-        rows = [(kind, str(name), level) for kind, names, level in parts for name in names]
+        rows = [(kind, *named) for kind in self.kinds for named in self._names(FEATURE_KINDS[kind].of)]
         return pd.DataFrame(rows, columns=["kind", "name", "level"])
+
+    def _values(self, of: str) -> tuple[Any, ...]:
+        if of == "labels":
+            return (Source.whole(sparse.hstack([level.shares for level in self.labels], format="csr")),)
+        return (self.genes.source(),) if of == "genes" else (self.paired.source(), self.pairs)
+
+    def _names(self, of: str) -> list[tuple[str, str]]:
+        if of == "labels":
+            return [(str(name), level.key) for level in self.labels for name in level.names]
+        names = self.genes.names if of == "genes" else map("|".join, self.paired.names[self.pairs])
+        return [(str(name), "") for name in names]
 
 
 def gather_inputs(
@@ -102,12 +110,14 @@ def gather_inputs(
         raise ValueError(
             f"`gene_pairs` is for the feature {PAIR!r}, which needs genes and must be in `features`."
         )
-    if expression is None or kinds == (COMPOSITION,):
+    if expression is None or all(FEATURE_KINDS[kind].of == "labels" for kind in kinds):
         return FeatureInputs(kinds, levels)
     wanted = None if genes is None else pd.unique(expression.locate(_gene_names(adata, genes), "genes"))
 
     survey, target = expression.survey(n_jobs), None
-    if survey.are_unlogged and use_rep is None if normalize == "auto" else normalize:
+    looks_unlogged = survey.are_unlogged and use_rep is None
+    takes_logs = looks_unlogged if normalize == "auto" else normalize
+    if takes_logs:
         if survey.has_negatives:
             raise ValueError(
                 "`normalize=True` needs values that are not negative; these look scaled already."
@@ -156,15 +166,17 @@ def read_level(adata: AnnData, key: str) -> Labels:
 
 
 def _kinds(features: str | Sequence[str] | None, *, has_labels: bool, has_genes: bool) -> tuple[str, ...]:
-    possible = [kind for kind in KINDS if (has_labels if kind == COMPOSITION else has_genes)]
+    possible = [
+        name for name, kind in FEATURE_KINDS.items() if (has_labels if kind.of == "labels" else has_genes)
+    ]
     if not possible:
         raise ValueError("There are no genes to make features of. Pass `labels`, `layer` or `use_rep`.")
     wanted = possible if features is None else as_list(features)
     for kind in wanted or [features]:
-        check_choice("features", kind, KINDS)
+        check_choice("features", kind, FEATURE_KINDS)
         if kind not in possible:
-            raise ValueError(f"`features`: {kind!r} needs {'`labels`' if kind == COMPOSITION else 'genes'}.")
-    return tuple(kind for kind in KINDS if kind in wanted)
+            raise ValueError(f"`features`: {kind!r} needs {'genes' if has_labels else '`labels`'}.")
+    return tuple(kind for kind in FEATURE_KINDS if kind in wanted)
 
 
 def _gene_names(adata: AnnData, genes: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Hyperedge features in an AnnData: as a matrix, or as a record from which they are computed when needed."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,16 +10,18 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.expression import LARGEST_LOGARITHM, Expression, open_columns
-from hgw._data.lineage import is_outdated, lineage
 from hgw._data.niches.feature_inputs import FeatureInputs, gather_inputs
 from hgw._data.niches.hypergraph import lift_behind, read_tissue
-from hgw._data.records import find_record, read_record, write_record
+from hgw._data.records import find_record, read_record
+from hgw._data.writing import write_record
 from hgw._hypergraph.features import PerColumn, as_given
 from hgw._hypergraph.field import Field
 
-_RUNS, _RUN = 32, 128
+# A sample of 4,096 cells, in runs that a file gives quickly, settles each gene's mean well enough for transfer.
+_RUNS = 32
+_RUN = 128
 
 
 @dataclass(frozen=True)
@@ -39,39 +42,34 @@ def write_features(
     params: Mapping[str, Any],
 ) -> None:
     """Store the record of features, and their `matrix` if there is one."""
-    if matrix is None:
-        adata.obsm.pop(key, None)
-    else:
-        adata.obsm[key] = matrix
     labelled = [array for level in inputs.labels for array in (level.shares.indices, level.shares.data)]
     write_record(
         adata,
         key,
+        kinds.FEATURES,
         params=params,
+        slots={"obsm": {} if matrix is None else {key: matrix}},
+        content=((summary := _summary(inputs)), inputs.totals, labelled),
+        hypergraph_key=lift,
         columns=inputs.columns(),
         normalized=inputs.target_total is not None,
         target_total=inputs.target_total,
         **_for_transfer(inputs),
-        summary=(summary := _summary(adata, inputs)),
-        lineage=lineage(adata, lift, summary, inputs.totals, *labelled),
+        summary=summary,
     )
 
 
 def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
     """Return our features `key`, or any other matrix in `obsm`, with the hypergraph that they live on."""
-    record, lift = find_record(adata, key), lift_behind(adata, key)
-    if record is None and key == keys.FEATURES and key not in adata.obsm:
+    is_ours = find_record(adata, key, kinds.FEATURES) is not None
+    if not is_ours and key == keys.FEATURES and key not in adata.obsm:
         raise KeyError(f"`obsm[{key!r}]` is missing. Run `hgw.tl.niche_features` first, or pass `use_rep`.")
-    tissue = read_tissue(adata, lift)
-    if is_outdated(adata, key):
-        raise ValueError(f"{key!r} was made on an earlier hypergraph. Run `hgw.tl.niche_features` again.")
-    if record is not None and "normalized" in record and key not in adata.obsm:
-        return Features(Field(tissue, recorded_inputs(adata, key, n_jobs).blocks()), record["columns"])
+    tissue = read_tissue(adata, lift_behind(adata, key))
+    columns = read_record(adata, key, kinds.FEATURES)["columns"] if is_ours else None
+    if columns is not None and key not in adata.obsm:
+        return Features(Field(tissue, recorded_inputs(adata, key, n_jobs).blocks()), columns)
     values = open_columns(adata, key, "use_rep")
-    is_ours = record is not None and len(record.get("columns", ())) == len(values.names)
-    if is_ours and record is not None:
-        columns = record["columns"]
-    else:
+    if columns is None or len(columns) != len(values.names):
         values.survey(n_jobs, with_totals=False)
         columns = pd.DataFrame({"kind": "given", "name": values.names, "level": ""})
     return Features(Field(tissue, [PerColumn(values.source(), as_given)]), columns)
@@ -79,9 +77,9 @@ def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
 
 def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInputs:
     """Gather again what the features `key` are made of, and check that it has not changed."""
-    record = read_record(adata, key, made_by="hgw.tl.niche_features")
+    record = read_record(adata, key, kinds.FEATURES)
     inputs = gather_inputs(adata, **record["params"], n_jobs=n_jobs)
-    if _summary(adata, inputs) != record["summary"]:
+    if _summary(inputs) != record["summary"]:
         raise ValueError(
             f"The expression or labels have changed since {key!r} was set up. Run `hgw.tl.niche_features` or "
             "`hgw.tl.niches` again."
@@ -118,9 +116,12 @@ def _for_transfer(inputs: FeatureInputs) -> dict[str, Any]:
     }
 
 
-def _summary(adata: AnnData, inputs: FeatureInputs) -> int:
+def _summary(inputs: FeatureInputs) -> int:
     """Return a checksum of the inputs that does not depend on the order of the cells, which users may change."""
     totals = None if inputs.totals is None else np.sort(inputs.totals).astype(np.float32)
     counts = [level.shares.count_nonzero(axis=0).astype(np.int64) for level in inputs.labels]
     names = list(column_names(inputs.columns()))
-    return lineage(adata, None, names, inputs.target_total, totals, *counts)["fingerprint"]
+    summary = 0
+    for part in (names, inputs.target_total, totals, *counts):
+        summary = zlib.crc32(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode(), summary)
+    return summary

@@ -5,17 +5,12 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from hgw._data import kinds
 from hgw._data.drawing import read_lifted
-from hgw._data.lineage import lineage
-from hgw._data.niches.cell_types import read_ordered_niches
+from hgw._data.niches.clusters import read_ordered_niches
 from hgw._data.niches.hypergraph import lift_behind
-from hgw._data.records import check_replaceable, write_record
+from hgw._data.writing import write_record
 from hgw._niches.describe.shapes import find_patches
-
-
-def patch_key(niche_key: str) -> str:
-    """Return the default name of the `obs` column with the patches of `niche_key`."""
-    return f"{niche_key}_patch"
 
 
 def current_patches(adata: AnnData, niche_key: str) -> tuple[pd.Categorical, NDArray[np.int32]]:
@@ -27,12 +22,5 @@ def current_patches(adata: AnnData, niche_key: str) -> tuple[pd.Categorical, NDA
 
 def write_patches(adata: AnnData, key: str, patches: NDArray[np.int32], niche_key: str) -> None:
     """Store each cell's patch."""
-    check_replaceable(adata, key, "n_patches")
-    adata.obs[key] = patches
-    write_record(
-        adata,
-        key,
-        params={"niche_key": niche_key},
-        n_patches=int(patches.max()) + 1,
-        lineage=lineage(adata, niche_key, patches),
-    )
+    params, slots = {"niche_key": niche_key}, {"obs": {key: patches}}
+    write_record(adata, key, kinds.PATCHES, params=params, slots=slots, n_patches=int(patches.max()) + 1)

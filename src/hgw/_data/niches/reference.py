@@ -10,17 +10,13 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import Expression, open_expression
-from hgw._data.lineage import fingerprint_of, is_outdated, lineage
-from hgw._data.niches.clusters import write_labels
-from hgw._data.niches.embedding import read_projection
+from hgw._data.niches.clusters import as_labels, clustering_behind
 from hgw._data.niches.feature_inputs import (
     COMPOSITION,
-    DIFFUSION,
-    KINDS,
-    MEAN,
+    FEATURE_KINDS,
     PAIR,
     FeatureInputs,
     Labels,
@@ -28,8 +24,8 @@ from hgw._data.niches.feature_inputs import (
 )
 from hgw._data.niches.features import some_cells
 from hgw._data.niches.hypergraph import lift_behind
-from hgw._data.niches.levels import clustering_behind
-from hgw._data.records import find_record, read_record, write_record
+from hgw._data.records import find_record, replaced_source, require_record
+from hgw._data.writing import write_record
 from hgw._niches.cluster.mixture import Mixture
 from hgw._niches.embed.embedding import Projection
 
@@ -46,6 +42,8 @@ class Reference:
     largest_distance: float
     names: list[str]
     colors: Any
+    fits: tuple[int, int]
+    """The fingerprints of the embedding and of the niches."""
 
 
 @dataclass(frozen=True)
@@ -64,29 +62,28 @@ class Match:
 def read_reference(adata: AnnData, key: str) -> Reference:
     """Return the model behind the niches `key`. The reference's cells are not needed."""
     shown, key = key, clustering_behind(adata, key)
-    niches = read_record(adata, key, made_by="hgw.tl.niches")
-    embedding_key = niches["params"].get("use_rep", "")
-    projection = read_projection(adata, embedding_key) if "mixture" in niches else None
-    embedding = {} if projection is None else adata.uns[embedding_key]["params"]
-    features = find_record(adata, embedding.get("use_rep", "")) or {}
-    if projection is None or "normalized" not in features:
+    niches = require_record(adata, key, kinds.NICHES)
+    embedding = find_record(adata, niches["params"]["use_rep"], kinds.EMBEDDING)
+    features = embedding and find_record(adata, embedding["params"]["use_rep"], kinds.FEATURES)
+    if embedding is None or features is None:
         raise ValueError(
             f"The reference's {key!r} was not fitted on our features and embedding. Run `hgw.tl.niches` on it."
         )
-    if is_outdated(adata, key):
+    if replaced_source(adata, niches, at_any_depth=True) is not None:
         raise ValueError(
             f"A step behind the reference's {key!r} has been run again since. Run `hgw.tl.niches` on it."
         )
     mixture = Mixture(**niches["mixture"])
     names = [str(number) for number in range(len(mixture.shares))]
     return Reference(
-        adata.uns[lift_behind(adata, key)]["params"],
+        require_record(adata, lift_behind(adata, key), kinds.LIFT)["params"],
         features,
-        projection,
-        bool(embedding["correct_sections"]),
+        Projection(**embedding["projection"]),
+        bool(embedding["params"]["correct_sections"]),
         mixture,
         float(niches["largest_distance"]),
         *_names_and_colors(adata, shown, key, names),
+        (embedding["fingerprint"], niches["fingerprint"]),
     )
 
 
@@ -95,31 +92,29 @@ def match_query(
 ) -> Match:
     """Line up the query's genes and labels with the reference's, whatever their order."""
     record, columns = reference.features, reference.features["columns"].astype(str)
-    names, kinds = columns["name"].to_numpy(dtype=str), columns["kind"].to_numpy(dtype=str)
+    names, of_kind = columns["name"].to_numpy(dtype=str), columns["kind"].to_numpy(dtype=str)
     is_shared = np.zeros(len(columns), bool)
 
     genes = _matched_genes(adata, record, layer, n_jobs)
     present = np.array([], dtype=str) if genes is None else genes.names
-    single, pair_names = (
-        np.isin(kinds, [MEAN, DIFFUSION]),
-        np.asarray(record.get("pairs", np.empty((0, 2))), dtype=str),
-    )
+    single = np.isin(of_kind, [name for name, kind in FEATURE_KINDS.items() if kind.of == "genes"])
+    pair_names = np.asarray(record.get("pairs", np.empty((0, 2))), dtype=str)
     has_pair = np.isin(pair_names, present).all(axis=1)
-    is_shared[single], is_shared[kinds == PAIR] = np.isin(names[single], present), has_pair
+    is_shared[single], is_shared[of_kind == PAIR] = np.isin(names[single], present), has_pair
     chosen = pairs = None
     if genes is not None:
-        first_kind = kinds == kinds[single][0] if single.any() else single
+        first_kind = of_kind == of_kind[single][0] if single.any() else single
         chosen = genes.take(pd.Index(present).get_indexer(names[first_kind & is_shared]))
         pairs = pd.Index(present).get_indexer(pair_names[has_pair].ravel()).reshape(-1, 2)
 
-    their_levels = list(dict.fromkeys(columns["level"][kinds == COMPOSITION]))
+    their_levels = list(dict.fromkeys(columns["level"][of_kind == COMPOSITION]))
     if labels is not None and len(labels) != len(their_levels):
         raise ValueError(
             f"`labels` must name one column for each of the reference's: {listing(their_levels)}."
         )
     levels, missing, unseen, is_unseen = [], [], [], np.zeros(adata.n_obs, np.float32)
     for level, own in zip(their_levels, labels or their_levels, strict=True):
-        rows = (kinds == COMPOSITION) & (columns["level"] == level).to_numpy()
+        rows = (of_kind == COMPOSITION) & (columns["level"] == level).to_numpy()
         found = read_level(adata, own) if labels or own in adata.obs or own in adata.obsm else None
         is_known = np.zeros(0, bool) if found is None else np.isin(found.names, names[rows])
         if found is None or not is_known.any():
@@ -131,7 +126,7 @@ def match_query(
         is_unseen, is_shared[rows] = np.maximum(is_unseen, found.shares @ ~is_known), True
 
     inputs = FeatureInputs(
-        tuple(kind for kind in KINDS if kind in kinds[is_shared]), levels, chosen, genes, pairs
+        tuple(kind for kind in FEATURE_KINDS if kind in of_kind[is_shared]), levels, chosen, genes, pairs
     )
     known = set(present)
     missing_genes = [name for name in map(str, record.get("genes", ())) if name not in known]
@@ -152,24 +147,31 @@ def write_transfer(
 ) -> None:
     """Store transferred niches in place of any that were fitted under this name."""
     slots = keys.NicheKeys(key)
-    write_labels(adata, key, labels, reference.names)
-    if reference.colors is not None:
-        adata.uns[slots.colors] = reference.colors
-    adata.obs[slots.confidence], adata.obs[slots.novel] = confidence, is_novel
-    adata.obs = adata.obs.drop(columns=slots.leaf, errors="ignore")
-    adata.obsm[slots.embedding] = embedding
-    n_local, identity = len(reference.projection.strengths), lineage(adata, None, embedding)
-    earlier = fingerprint_of(adata, slots.features)
-    write_record(adata, slots.embedding, params=params, n_local=n_local, supersedes=earlier, lineage=identity)
+    write_record(
+        adata,
+        slots.embedding,
+        kinds.TRANSFERRED_EMBEDDING,
+        params=params,
+        slots={"obsm": {slots.embedding: embedding}},
+        fit=reference.fits[0],
+        features_key=slots.features,
+        n_local=len(reference.projection.strengths),
+    )
+    columns = {key: as_labels(labels, reference.names), slots.confidence: confidence, slots.novel: is_novel}
     write_record(
         adata,
         key,
+        kinds.TRANSFERRED_NICHES,
         params=params,
+        slots={"obs": columns},
+        fit=reference.fits[1],
+        hypergraph_key=slots.hypergraph,
         missing_genes=np.array(match.missing_genes, dtype=str),
         missing_labels=np.array(match.missing_labels, dtype=str),
         unseen_labels=np.array(match.unseen_labels, dtype=str),
-        lineage=lineage(adata, slots.embedding),
     )
+    if reference.colors is not None:
+        adata.uns[slots.colors] = reference.colors
 
 
 def _names_and_colors(adata: AnnData, key: str, fit: str, numbers: list[str]) -> tuple[list[str], Any]:

@@ -9,13 +9,14 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
+from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_key, check_slot_name, listing
 from hgw._data.inputs.containers import Data
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.space import LibraryKey
-from hgw._data.records import find_record, write_record
+from hgw._data.records import find_record
 from hgw._data.spatialdata.centroids import centroids, choose_systems
+from hgw._data.writing import write_record
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
@@ -101,11 +102,13 @@ def store_centroids(
             )
     else:
         # A second copy tells our coordinates from the user's, even after the table is filtered or reordered.
-        table.obsm[spatial_key], table.obsm[_copy_key(spatial_key)] = points, points.copy()
+        key, params = _copy_key(spatial_key), {"coordinate_system": coordinate_system}
         used = pd.DataFrame({"region": list(systems), "coordinate_system": list(systems.values())})
+        table.obsm.pop(key, None)
         write_record(
-            table, _copy_key(spatial_key), params={"coordinate_system": coordinate_system}, systems=used
+            table, key, kinds.CENTROIDS, params=params, slots={"obsm": {key: points.copy()}}, systems=used
         )
+        table.obsm[spatial_key] = points
 
 
 def _copy_key(spatial_key: str) -> str:

@@ -8,13 +8,15 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from hgw._data import kinds
 from hgw._data.drawing import Places, read_places
 from hgw._data.inputs.arguments import listing
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.niches.patches import current_patches
-from hgw._data.records import find_record, write_record
+from hgw._data.records import find_record
 from hgw._data.spatialdata.centroids import own_centroids
 from hgw._data.spatialdata.elements import annotated_elements, match_rows, read_annotation
+from hgw._data.writing import write_record
 from hgw._execution.pool import ordered_map
 from hgw._niches.describe.outlines import outline_patches
 
@@ -92,7 +94,7 @@ def write_polygons(
             )
     if not elements:
         raise ValueError(f"`min_cells`: no patch has {params['min_cells']:,} cells.")
-    write_record(table, key, params=params, elements=list(elements))
+    write_record(table, key, kinds.POLYGONS, params=params, elements=list(elements))
     for name in earlier:
         del sdata.shapes[name]
     sdata.shapes.update(elements)

@@ -14,7 +14,6 @@ from hgw._data.inputs.expression import Expression
 from hgw._data.inputs.space import read_graph
 from hgw._data.niches.features import open_features, recorded_inputs
 from hgw._data.niches.hypergraph import lift_behind
-from hgw._data.records import read_record
 from hgw._hypergraph.features import PerColumn, as_given
 from hgw._hypergraph.field import Field
 
@@ -39,9 +38,7 @@ class CellFeatures:
 
 def open_cell_features(adata: AnnData, key: str, n_jobs: int | None) -> CellFeatures:
     """Return what the features `key` were made of."""
-    if "normalized" not in read_record(adata, key, made_by="hgw.tl.niche_features"):
-        raise KeyError(f"`features_key`: {key!r} is not a result of `hgw.tl.niche_features`.")
-    field, inputs = open_features(adata, key, n_jobs).field, recorded_inputs(adata, key, n_jobs)
+    inputs, field = recorded_inputs(adata, key, n_jobs), open_features(adata, key, n_jobs).field
     parts = [] if inputs.genes is None else [inputs.genes]
     parts += [Expression(level.shares, np.arange(len(level.names)), level.names) for level in inputs.labels]
     slot = keys.HypergraphKeys(lift_behind(adata, key)).graph

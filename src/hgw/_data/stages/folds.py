@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hgw._data import keys
 from hgw._data.inputs.arguments import check_choice, check_integer, listing
 from hgw._data.inputs.expression import Expression, open_columns, open_expression
-from hgw._data.lineage import is_outdated
+from hgw._data.niches.embedding import embedding_to_compute
 from hgw._data.stages.cohort import read_donors, read_stages, replicated_stages
 from hgw._stages.probe import Trial, deal_folds
 from hgw._stages.sampling import cross_groups, sample_evenly
@@ -33,7 +33,7 @@ class Trials:
 
 def open_representation(adata: AnnData, use_rep: str, n_jobs: int | None) -> Expression:
     """Return `obsm[use_rep]`, or the genes for `"X"`, having checked that all values are finite."""
-    if use_rep == keys.EMBEDDING and (use_rep not in adata.obsm or is_outdated(adata, use_rep)):
+    if use_rep == keys.EMBEDDING and embedding_to_compute(adata, use_rep) is not None:
         raise KeyError(
             f"`obsm[{use_rep!r}]` is missing or older than its features. Run `hgw.tl.niches` or "
             "`hgw.tl.niche_embedding` first, or pass `use_rep`."

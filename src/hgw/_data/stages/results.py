@@ -9,9 +9,10 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data.lineage import is_outdated, lineage
-from hgw._data.records import read_record, write_record
+from hgw._data import kinds
+from hgw._data.records import read_record
 from hgw._data.stages.cohort import Cohort
+from hgw._data.writing import write_record
 
 ABUNDANCE = "niche_abundance"
 STAGE_SCORES = "stage_scores"
@@ -35,21 +36,17 @@ def write_abundance(
     write_record(
         adata,
         key,
+        kinds.ABUNDANCE,
         params=params,
         abundance=table,
         samples=pd.DataFrame({"donor": cohort.donors, "condition": cohort.conditions}),
         counts=cohort.counts,
-        lineage=lineage(adata, params["niche_key"]),
     )
 
 
 def read_abundance(adata: AnnData, key: str) -> Abundance:
-    """Return a test, having checked that its niches have not been found anew since."""
-    record = _read(adata, key, "abundance", "hgw.tl.niche_abundance")
-    if is_outdated(adata, key):
-        raise ValueError(
-            f"The niches have changed since {key!r} was made. Run `hgw.tl.niche_abundance` again."
-        )
+    """Return a test, having checked that its niches, donors and conditions are as they were."""
+    record = read_record(adata, key, kinds.ABUNDANCE)
     return Abundance(_as_text(record["abundance"]), record["samples"], record["counts"], record["params"])
 
 
@@ -65,11 +62,19 @@ def write_stage_scores(
     params: Mapping[str, Any],
 ) -> None:
     """Store cells' scores, a column for each category of `stages`, and their summaries."""
-    adata.obsm[key] = scores
-    adata.obs[f"{key}_own"] = own
-    adata.obs[f"{key}_best"] = pd.Categorical.from_codes(scores.argmax(axis=1), dtype=stages.dtype)
-    adata.obs[f"{key}_specificity"] = specificity
-    write_record(adata, key, params=params, stages=stages.categories, resemblance=resemblance)
+    best = pd.Categorical.from_codes(scores.argmax(axis=1), dtype=stages.dtype)
+    write_record(
+        adata,
+        key,
+        kinds.STAGE_SCORES,
+        params=params,
+        slots={
+            "obsm": {key: scores},
+            "obs": {f"{key}_own": own, f"{key}_best": best, f"{key}_specificity": specificity},
+        },
+        stages=stages.categories,
+        resemblance=resemblance,
+    )
 
 
 def write_comparison(
@@ -77,23 +82,17 @@ def write_comparison(
     key: str,
     folds: pd.DataFrame,
     left_out: Mapping[str, list[str]],
+    compared: list[str],
     params: Mapping[str, Any],
 ) -> None:
     """Store the scores of each representation, split and fold, and the classes that a split left out."""
     named = {split: classes or None for split, classes in left_out.items()}
-    write_record(adata, key, params=params, folds=folds, left_out=named)
+    write_record(adata, key, kinds.COMPARISON, params=params, folds=folds, left_out=named, compared=compared)
 
 
 def read_comparison(adata: AnnData, key: str) -> pd.DataFrame:
     """Return the scores of each representation, split and fold."""
-    return _as_text(_read(adata, key, "folds", "hgw.tl.compare_representations")["folds"])
-
-
-def _read(adata: AnnData, key: str, field: str, made_by: str) -> Mapping[str, Any]:
-    record = read_record(adata, key, made_by=made_by)
-    if field not in record:
-        raise KeyError(f"`key`: `uns[{key!r}]` is not a result of `{made_by}`.")
-    return record
+    return _as_text(read_record(adata, key, kinds.COMPARISON)["folds"])
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 _NOTHING_STANDS_OUT = "Mixed"
-_LEAST_DIVERGENCE = 0.03
-_LEAST_EFFECT = 0.1
-_SHARE_OF_THE_FIRST = 1 / 3
+_LEAST_DIVERGENCE = 0.03  # for a type to name a niche: about a rise from 10% to 13% of the cells
+_LEAST_EFFECT = 0.1  # for a gene to name a niche: half of what Cohen calls a small effect
+_SHARE_OF_THE_FIRST = 1 / 3  # of the leading term's score, which a further term needs; a convention
 
 
 def telling_types(counts: NDArray[np.float64], names: Sequence[str]) -> list[dict[str, float]]:

@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree, Voronoi
 
-_NEIGHBOURS = 6
-_DIRECTIONS = 8
-# In units of the distance to the sixth neighbour. Randomly placed cells leave an empty disc of the gap's
-# radius about once in a million, and an edge half way to the marker gives an outer cell an inner one's room.
-_GAP, _MARKER = 1.5, 0.7
+_NEIGHBOURS = 6  # the lengths below are in units of the distance to this neighbour, the last of a first ring
+_DIRECTIONS = 8  # in which each cell looks for a gap; more would round the outline, at more cost
+_GAP = 1.5  # the radius of an empty disc that randomly placed cells leave about once in a million
+_MARKER = 0.7  # an edge half way to a marker this far off gives an outer cell an inner one's room
 _SPARSEST = 2  # times the section's median, so that a stray cell claims no more than its own surroundings
 
 

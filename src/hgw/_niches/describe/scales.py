@@ -17,15 +17,15 @@ from hgw._execution.jit import kernel
 from hgw._execution.pool import ordered_map
 from hgw._niches.describe.shapes import find_patches
 
-MOST_STEPS = 2**16
+MOST_STEPS = 2**16  # beyond this a niche's scale is infinite; it bounds the time
 
 _WALKERS_FROM_STEP = {0: 16_384, 256: 2048, 4096: 512}  # long walks are dear, so fewer go on
-_WALKERS_ABREAST = 32
-_COUNTED_AROUND = 200
+_WALKERS_ABREAST = 32  # moved together, so that their reads from memory overlap
+_COUNTED_AROUND = 200  # cells around which others are counted, which gives their mean to a few percent
 
 
 @dataclass(frozen=True)
-class Reach:
+class Scales:
     """For each niche: steps, the root mean square distance walked in them, and the cells that near."""
 
     steps: NDArray[np.float64]
@@ -33,7 +33,7 @@ class Reach:
     n_cells: NDArray[np.float64]
 
 
-def measure_reach(
+def measure_scales(
     incidence: Any,
     graph: Any,
     labels: NDArray[np.integer],
@@ -41,7 +41,7 @@ def measure_reach(
     points: NDArray[np.float64] | None,
     seed: int,
     n_jobs: int | None,
-) -> Reach:
+) -> Scales:
     """Walk on a k-hop `incidence` of `graph`. NaN is for a niche with no surroundings, or no `points`."""
     degrees, pieces = np.diff(incidence.indptr), find_patches(graph, np.zeros(len(labels), np.int32))
     volumes = np.bincount(pieces, degrees)
@@ -67,7 +67,7 @@ def measure_reach(
             n_cells[niche] = tree.query_ball_point(
                 apart[starts[niche]], lengths[niche], return_length=True
             ).mean()
-    return Reach(np.array(steps), np.array(lengths), n_cells)
+    return Scales(np.array(steps), np.array(lengths), n_cells)
 
 
 def _half_life(
