@@ -27,10 +27,18 @@ def count_workers(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: `None` and -1 are all the cores that this process may use, -2 all but one."""
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"`n_jobs` must be a positive integer, or None or -1 for all cores, not {n_jobs!r}.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if n_jobs is None:
-        return cores
-    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+        return _available_cores()
+    return int(n_jobs) if n_jobs > 0 else max(1, _available_cores() + 1 + int(n_jobs))
+
+
+def _available_cores() -> int:
+    """Return the cores within this process's affinity, its container's quota and its SLURM job's allocation."""
+    from dask.system import cpu_count
+
+    # Some clusters allot cores without confining the job to them.
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return min(cpu_count(), max(1, int(allotted))) if allotted.isdigit() else cpu_count()
 
 
 def ordered_map(
@@ -48,10 +56,10 @@ def ordered_results(
     BLAS runs on one thread whatever `n_jobs` is, so that results do not depend on it. A task may map again:
     the inner map then runs in the task's own thread. A bar labelled `progress` appears on slow maps.
     """
-    workers = min(count_workers(n_jobs), len(items))
     if getattr(_thread, "in_pool", False):
         yield from map(task, items)
         return
+    workers = min(count_workers(n_jobs), len(items))
     with _libraries(len(sys.modules)).limit(limits=1, user_api="blas"):
         results = _threaded(task, items, workers) if workers > 1 else map(task, items)
         yield from _with_progress(results, progress, len(items))
