@@ -292,7 +292,7 @@ def test_bad_arguments_are_named_and_change_nothing(arguments, error, message):
     adata = tissue()
     adata.obs["area"], adata.obsm["signed"], adata.layers["broken"] = (
         np.arange(150) / 7,
-        adata.X - 1,
+        adata.X - adata.X.mean(axis=0),
         adata.X.copy(),
     )
     adata.layers["broken"][5, 3] = np.nan

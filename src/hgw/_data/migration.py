@@ -110,5 +110,14 @@ def _is_in_order(tested: pd.Series, conditions: pd.Series) -> bool:
     return before == [name for name in map(str, conditions.dtype.categories) if name in before]
 
 
+def _upgrade_features(adata: AnnData, record: dict[str, Any]) -> Record:
+    """Note what 0.1.0 took the values for, and the controls that it knew, so that the features stay the same."""
+    if "genes" not in record:
+        return record
+    values = "counts" if record["normalized"] else "logarithms" if "abundances" in record else "scaled"
+    is_control = adata.var_names.str.match("blank|negcontrol|negprb", case=False) if adata.n_vars else []
+    return record | {"values": values, "controls": adata.var_names[is_control].to_numpy(dtype=object)}
+
+
 # What else has changed in the records of each kind.
-_UPGRADES = {kinds.ABUNDANCE: _upgrade_abundance}
+_UPGRADES = {kinds.FEATURES: _upgrade_features, kinds.ABUNDANCE: _upgrade_abundance}

@@ -10,16 +10,10 @@ from scipy import sparse
 
 from hgw._execution.pool import spans
 from hgw._execution.storage import in_memory, load
+from hgw._hypergraph.rescaling import Rescaling
 from hgw._hypergraph.tiles import Tile, new_tile, read_columns
 
 _SPARSE_ROWS = 2**15
-
-
-def scale_and_log(values: NDArray[np.float32], factors: NDArray[np.float32]) -> None:
-    """Replace each row of `values` by log1p of it times its factor."""
-    values *= factors[:, None]
-    values += 1
-    np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor
 
 
 @dataclass(frozen=True)
@@ -28,12 +22,10 @@ class Source:
 
     matrix: Any
     columns: NDArray[np.intp]
-    size_factors: NDArray[np.float32] | None = None
-    """Where given, each cell is multiplied by its factor and log1p is taken."""
+    rescaling: Rescaling | None = None
+    """What is done to the values as they are read."""
     rows: NDArray[np.intp] | None = None
     """The cells' rows in a matrix on disk that holds others too."""
-    are_logs: bool = False
-    """Whether log1p is undone before the factors apply."""
 
     @classmethod
     def whole(cls, matrix: Any) -> Self:
@@ -42,10 +34,10 @@ class Source:
 
     def of_cells(self, rows: NDArray[np.intp]) -> Self:
         """Keep only these cells. If they are on disk they stay there, until `loaded` or `open`."""
-        factors = None if self.size_factors is None else self.size_factors[rows]
+        rescaling = self.rescaling and self.rescaling.of_cells(rows)
         if in_memory(self.matrix):
-            return replace(self._holding(rows), size_factors=factors)
-        return replace(self, size_factors=factors, rows=rows if self.rows is None else self.rows[rows])
+            return replace(self._holding(rows), rescaling=rescaling)
+        return replace(self, rescaling=rescaling, rows=rows if self.rows is None else self.rows[rows])
 
     def loaded(self) -> Self:
         """Return the same values in memory."""
@@ -63,15 +55,13 @@ class Source:
             ascending = np.sort(rows)
             return self.of_cells(ascending).loaded().open(np.searchsorted(ascending, rows))
         fill = self._sparse_filler(rows) if sparse.issparse(self.matrix) else self._dense_filler(rows)
-        factors = None if self.size_factors is None else self.size_factors[rows]
+        rescaling = self.rescaling and self.rescaling.of_cells(rows)
 
         def make(positions: slice | NDArray[np.intp]) -> Tile:
             tile = new_tile(len(rows))
             fill(np.arange(len(self.columns))[positions], tile)
-            if self.are_logs:
-                np.expm1(tile, out=tile)
-            if factors is not None:
-                scale_and_log(tile, factors)
+            if rescaling is not None:
+                rescaling.of_columns(positions).apply(tile)
             return tile
 
         return make

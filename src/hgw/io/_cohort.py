@@ -15,6 +15,7 @@ from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import open_expression
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.space import LibraryKey, read_points, stacked_columns
+from hgw._data.inputs.values import describe_values
 from hgw._data.spatialdata.elements import read_annotation
 from hgw._execution.memory import require_memory
 from hgw.io._columns import find, fold
@@ -179,7 +180,7 @@ def _check_alike(inputs: Mapping[str, AnnData]) -> None:
         counts = ", ".join(f"{name!r} has {width}" for name, width in widths.items())
         raise ValueError(f"The inputs differ in their number of coordinates: {counts}.")
     expressions = {name: open_expression(adata) for name, adata in inputs.items()}
-    unlogged = {name: one.survey(None).are_unlogged for name, one in expressions.items() if one is not None}
+    unlogged = {name: describe_values(one).is_linear for name, one in expressions.items() if one is not None}
     if len(set(unlogged.values())) > 1:
         raw, logged = ([name for name in unlogged if unlogged[name] is flag] for flag in (True, False))
         raise ValueError(

@@ -63,8 +63,9 @@ def niche_features(
     use_rep
         A key of `obsm` whose columns take the place of genes.
     normalize
-        Whether to scale cells to the median total and take log1p, on the fly. `"auto"` does so for genes whose
-        values are counts, or non-negative and too large (over 25) to be logarithms.
+        `"auto"` goes by what the values are, on the fly: counts are scaled to the median
+        total and logged, protein intensities are logged without evening out the cells' totals, and logarithms and
+        scaled values are not logged again. `True` treats the values as counts, and `False` leaves them as they are.
     store
         With `False` only the record is written, and later steps compute the features as they need them.
     hypergraph_key
@@ -83,8 +84,9 @@ def niche_features(
     The copy, or `None`. It writes:
 
     - `obsm["niche_features"]`: hyperedges x features, float32. :func:`hgw.get.niche_features` names the columns.
-    - `uns["niche_features"]`: the parameters, whether the values were `"normalized"`, and under `"columns"` each
-      feature's `kind`, `name` and label `level`.
+    - `uns["niche_features"]`: the parameters, what the `"values"` were taken for and whether they were
+      `"normalized"`, the `"controls"` that were left out, and under `"columns"` each feature's `kind`, `name`
+      and label `level`.
 
     Examples
     --------

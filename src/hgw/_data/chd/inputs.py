@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.inputs.arguments import as_list, check_choice, check_key, listing
-from hgw._data.inputs.expression import LARGEST_LOGARITHM, Expression, median_total, open_expression
+from hgw._data.inputs.expression import Expression, open_expression
 from hgw._data.inputs.labels import read_labels
+from hgw._data.inputs.normalization import normalize_values
+from hgw._data.inputs.values import LOGARITHMS, describe_values
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit
 from hgw._discovery.choosers import Calibrated, Published, Rule
@@ -26,7 +28,6 @@ N_VARIABLE_GENES = 500
 MOST_GENES = 5000
 MOST_CATEGORIES = 2000
 NOISE_THRESHOLD = 0.5  # the authors' bound for their "threshold" choosers
-_PROBED_CELLS = 256
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,12 @@ def choose_panel(
 ) -> Panel:
     """Choose the genes, check their values and decide on depth. `named` genes survive the default choice."""
     paired = np.unique(expression.locate([gene for pair in pairs or [] for gene in pair], "possible_edges"))
-    chosen, whole = np.arange(len(expression.names)), None
+    chosen = np.arange(len(expression.names))
     if genes is not None:
         chosen = np.unique(expression.locate(_gene_names(genes, expression), "genes"))
     elif len(chosen) > ALL_GENES_UP_TO:
         if pairs is None:
-            whole = expression.survey(n_jobs)
-            scaled = (
-                expression.logged(whole.totals, median_total(whole.totals))
-                if whole.are_unlogged
-                else expression
-            )
+            scaled = normalize_values(expression, n_jobs=n_jobs).expression
             chosen = np.flatnonzero(
                 np.isin(expression.columns, scaled.most_variable(N_VARIABLE_GENES, n_jobs).columns)
             )
@@ -98,14 +94,14 @@ def choose_panel(
     own = expression.take(chosen)
     own.locate(list(own.names), "genes")  # refuses names that are not unique
 
-    survey = whole or own.survey(n_jobs, with_totals=False)
-    if remove_depth is False or not (survey.are_counts or remove_depth):
+    values = describe_values(own, own.survey(n_jobs, with_totals=False))
+    if remove_depth is False or not (values.are_whole or remove_depth):
         return Panel(own, np.arange(len(chosen)), are_counts=False)
-    if whole is None and len(chosen) < len(expression.names):
-        survey = expression.survey(n_jobs, with_totals=False)
-    if remove_depth and not survey.are_unlogged:
+    if len(chosen) < len(expression.names):
+        values = describe_values(expression, expression.survey(n_jobs, with_totals=False))
+    if remove_depth and not values.is_linear:
         raise ValueError("`remove_depth=True` needs counts or other unlogged, non-negative values.")
-    if survey.are_counts or remove_depth:
+    if values.are_whole or remove_depth:
         return Panel(expression, chosen, are_counts=True)
     return Panel(own, np.arange(len(chosen)), are_counts=False)
 
@@ -244,13 +240,8 @@ def check_number(argument: str, value: object, below: float, *, allow_zero: bool
 
 def are_logged_counts(expression: Expression) -> bool:
     """Whether the values are `log1p` of whole multiples of each cell's smallest, judging by some cells."""
-    n_cells = expression.matrix.shape[0]
-    block = expression.read(slice(0, min(n_cells, _PROBED_CELLS)))
-    if not (block.min() == 0 < block.max() < LARGEST_LOGARITHM):
-        return False
-    counts = _counts(block).data
-    several = counts[counts > 1.5]
-    return len(several) >= 20 and bool(np.mean(np.abs(several - np.rint(several)) < 0.01) > 0.5)
+    values = describe_values(expression)
+    return values.kind == LOGARITHMS and values.are_multiples
 
 
 def with_depth(covariates: Covariates, expression: Expression, n_jobs: int | None) -> Covariates:
@@ -267,7 +258,7 @@ def _totals(cells: Expression, rows: slice) -> Floats:
 
 def _counts(block: Any) -> Any:
     counts = sparse.csr_array(block.astype(np.float64), copy=True)
-    counts.data = np.expm1(np.where(counts.data > 0, np.minimum(counts.data, LARGEST_LOGARITHM), 0))
+    counts.data = np.expm1(np.where(counts.data > 0, np.minimum(counts.data, 25), 0))
     counts.eliminate_zeros()
     sizes = np.diff(counts.indptr)
     counts.data /= np.repeat(

@@ -16,6 +16,7 @@ from hgw._data.chd.result import Result
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import Expression
 from hgw._data.inputs.labels import read_labels
+from hgw._data.inputs.values import describe_values
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Floats, Indices
 from hgw._discovery.kernels import Kernel, levels_of
@@ -71,8 +72,8 @@ def open_query(expression: Expression, result: Result, ancestors: Iterable[str],
     once = ~fitted.duplicated(keep=False)
     places = np.flatnonzero(once & fitted.isin(needed if result.depth_genes is None else expression.names))
     expression = expression.take(expression.locate(list(fitted[places]), "data"))
-    survey = expression.survey(n_jobs)
-    if result.depth_genes is not None and not survey.are_unlogged:
+    survey = expression.survey(n_jobs, with_totals=False)
+    if result.depth_genes is not None and not describe_values(expression, survey).is_linear:
         raise ValueError(
             "The fit was made on counts, and `data` holds other values. Choose a `layer` of counts."
         )

@@ -1,7 +1,7 @@
 """Expression as users keep it: dense, sparse or on disk, read a block of cells at a time."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -13,32 +13,43 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.inputs.arguments import as_list, check_key, listing
+from hgw._data.inputs.controls import is_control, is_protein
 from hgw._data.inputs.lazy import loaded
 from hgw._data.records import check_slot
 from hgw._execution.cluster import is_dask
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.storage import in_memory, load
-from hgw._hypergraph.source import Source, scale_and_log
+from hgw._hypergraph.rescaling import Rescaling
+from hgw._hypergraph.source import Source
 
 R = TypeVar("R")
 
-_CONTROL_PROBE = re.compile("blank|negcontrol|negprb", re.IGNORECASE)
-LARGEST_LOGARITHM = 25  # log2 of a million counts is 20
-_BLOCK_VALUES, _LAZY_BLOCK_VALUES = 2**20, 2**24
+# The values in a block of cells: few enough for the processor's cache, or from disk enough to pay for a read.
+_BLOCK_VALUES = 2**20
+_LAZY_BLOCK_VALUES = 2**24
 _FEWEST_LAZY_BLOCKS = 8
+# A sample is made of this many runs of cells, which a file gives quickly, spread over all sections.
+_SAMPLED_RUNS = 32
+# This many cells show what the values are. Of a whole transcriptome fewer do, up to this many values.
+_SAMPLED_CELLS = 1024
+_SAMPLED_VALUES = 2**22
+# Variable genes are compared within this many bins of mean expression, as in Seurat and scanpy.
 _EXPRESSION_BINS = 20
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What one pass over the values shows."""
+    """What one pass over the values shows. The sums are empty unless they were asked for."""
 
-    totals: NDArray[np.float64]
-    """Each cell's sum, if it was asked for."""
     has_negatives: bool
-    are_counts: bool
-    are_unlogged: bool
-    """Counts, or non-negative and too large to be logarithms."""
+    totals: NDArray[np.float64]
+    """Each cell's sum."""
+    depths: NDArray[np.float64]
+    """Each cell's sum without negative values, and without proteins that were measured beside genes."""
+    column_means: NDArray[np.float64]
+    """Each column's mean, with negative values counted as 0."""
+    sample: sparse.csr_array
+    """The values of `Expression.sample`, picked up on the way."""
 
 
 @dataclass(frozen=True)
@@ -48,24 +59,35 @@ class Expression:
     matrix: Any
     columns: NDArray[np.intp]
     names: NDArray[np.str_]
-    size_factors: NDArray[np.float32] | None = None
-    """Where given, reading multiplies each cell by its factor and takes log1p."""
-    are_logs: bool = False
-    """Whether log1p is undone before that."""
+    rescaling: Rescaling | None = None
+    """What is done to the values whenever they are read."""
+    declared_base: float | None = None
+    """The base of the logarithm that scanpy noted having taken, of this matrix or of another."""
+    proteins: tuple[int, ...] = ()
+    """The matrix's columns that are proteins, where it has genes too."""
+    controls: tuple[str, ...] = ()
+    """The names of the control probes that were left out."""
+
+    @property
+    def is_protein(self) -> NDArray[np.bool_]:
+        """Which of the variables are proteins that were measured beside genes."""
+        return np.isin(self.columns, self.proteins)
 
     def read(self, rows: slice | NDArray[np.integer]) -> Any:
         """Return these cells' values, read-only: an array, or a CSR array where the matrix is sparse."""
         block = load(self.matrix, rows, self.columns)
-        if self.size_factors is None:
-            return block
-        factors, block = self.size_factors[rows], np.expm1(block) if self.are_logs else block
-        if sparse.issparse(block):
-            scaled = np.multiply(block.data, np.repeat(factors, np.diff(block.indptr)), dtype=np.float32)
-            scale_and_log(scaled[None], np.ones(1, np.float32))
-            return sparse.csr_array((scaled, block.indices, block.indptr), block.shape)
-        values = np.array(block, np.float32, order="C")
-        scale_and_log(values, factors)
-        return values
+        return block if self.rescaling is None else self.rescaling.of_cells(rows).applied(block)
+
+    def sample(self, n_cells: int | None = None) -> sparse.csr_array:
+        """Read about `n_cells` from all over the matrix, always the same ones."""
+        return _as_sample(self.read(self._sampled_rows(n_cells)))
+
+    def _sampled_rows(self, n_cells: int | None = None) -> NDArray[np.intp]:
+        n_rows, n_variables = self.matrix.shape
+        n_cells = n_cells or min(_SAMPLED_CELLS, _SAMPLED_VALUES // n_variables)
+        run = max(1, n_cells // _SAMPLED_RUNS)
+        starts = np.linspace(0, max(0, n_rows - run), _SAMPLED_RUNS).astype(int)
+        return np.unique(starts[:, None] + np.arange(min(run, n_rows)))
 
     def read_dense(self, rows: slice | NDArray[np.integer]) -> NDArray[Any]:
         """Return these cells' values as a read-only array."""
@@ -87,8 +109,8 @@ class Expression:
         """Yield `task(cells, rows)` for each block, where `cells` is the expression of those `rows` alone."""
 
         def pack(rows: slice) -> tuple[Expression, slice]:
-            factors = None if self.size_factors is None else self.size_factors[rows]
-            return replace(self, matrix=self.matrix[rows], size_factors=factors), rows
+            rescaling = self.rescaling and self.rescaling.of_cells(rows)
+            return replace(self, matrix=self.matrix[rows], rescaling=rescaling), rows
 
         blocks = self.blocks()
         return portable_results(
@@ -97,11 +119,14 @@ class Expression:
 
     def source(self) -> Source:
         """Return the same values, for the kernels."""
-        return Source(self.matrix, self.columns, self.size_factors, are_logs=self.are_logs)
+        return Source(self.matrix, self.columns, self.rescaling)
 
     def take(self, positions: NDArray[np.integer]) -> Self:
         """Keep the variables at these positions of `names`."""
-        return replace(self, columns=self.columns[positions], names=self.names[positions])
+        rescaling = self.rescaling and self.rescaling.of_columns(positions)
+        return replace(
+            self, columns=self.columns[positions], names=self.names[positions], rescaling=rescaling
+        )
 
     def locate(self, names: str | Sequence[str], argument: str) -> NDArray[np.intp]:
         """Return the positions of variables that the user named in `argument`."""
@@ -117,29 +142,31 @@ class Expression:
 
     def survey(self, n_jobs: int | None, *, with_totals: bool = True) -> Survey:
         """Read all values once; raise a `ValueError` that names the variables where some are not finite."""
-        task = partial(Expression._survey_block, with_totals=with_totals)
+        task = partial(Expression._survey_block, sampled=self._sampled_rows(), with_totals=with_totals)
         parts = self.map_blocks(task, n_jobs=n_jobs, progress="Reading expression")
-        totals, lowest, highest, whole = zip(*parts, strict=True)
-        counts = min(lowest) >= 0 and all(whole)
-        unlogged = counts or (min(lowest) >= 0 and max(highest) > LARGEST_LOGARITHM)
-        return Survey(np.concatenate(totals), min(lowest) < 0, bool(counts), bool(unlogged))
+        has_negatives, totals, depths, column_sums, samples = zip(*parts, strict=True)
+        column_means = np.sum(column_sums, axis=0) / self.matrix.shape[0]
+        sample = sparse.vstack(samples, format="csr")
+        return Survey(
+            any(has_negatives), np.concatenate(totals), np.concatenate(depths), column_means, sample
+        )
 
-    def _survey_block(self, rows: slice, with_totals: bool) -> tuple[NDArray[np.float64], float, float, bool]:
+    def _survey_block(self, rows: slice, sampled: NDArray[np.intp], with_totals: bool) -> tuple[Any, ...]:
         block = self.read(slice(None))
         values = block.data if sparse.issparse(block) else block
         lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
         if not np.isfinite([lowest, highest]).all():
             broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
             raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
-        whole = values.dtype.kind != "f" or bool((np.rint(values) == values).all())
-        return block.sum(axis=1, dtype=np.float64) if with_totals else np.empty(0), lowest, highest, whole
-
-    def logged(self, totals: NDArray[np.float64], target: float) -> Self:
-        """Scale each cell to the `target` total and take log1p whenever it is read."""
-        factors = np.divide(target, totals, out=np.zeros_like(totals), where=totals > 0)
-        if len(self.columns) == 1:  # a lone gene is its cell's total
-            factors[:] = 1
-        return replace(self, size_factors=factors.astype(np.float32))
+        sample = _as_sample(block[sampled[(sampled >= rows.start) & (sampled < rows.stop)] - rows.start])
+        if not with_totals:
+            return lowest < 0, np.empty(0), np.empty(0), np.empty(0), sample
+        totals = depths = block.sum(axis=1, dtype=np.float64)
+        if lowest < 0:
+            block = block.maximum(0) if sparse.issparse(block) else np.maximum(block, 0)
+        if lowest < 0 or self.proteins:
+            depths = block[:, ~self.is_protein].sum(axis=1, dtype=np.float64)
+        return lowest < 0, totals, depths, block.sum(axis=0, dtype=np.float64), sample
 
     def most_variable(self, n_genes: int, n_jobs: int | None) -> Self:
         """Keep the genes whose variance most exceeds that of genes with a similar mean, in their order."""
@@ -166,14 +193,35 @@ def open_expression(
         if layer is not None:
             raise ValueError("Give `layer` or `use_rep`, not both.")
         return open_columns(adata, use_rep, "use_rep")
+    return open_genes(adata, layer, are_controls=is_control(adata.var), are_proteins=is_protein(adata.var))
+
+
+def open_genes(
+    adata: AnnData, layer: str | None, *, are_controls: NDArray[np.bool_], are_proteins: NDArray[np.bool_]
+) -> Expression | None:
+    """Return the variables of `X` or a layer that are not controls; `None` where there are none."""
     if layer is not None:
         check_key("layer", layer, [name for name in adata.layers if name is not None], "`layers`")
     matrix = adata.X if layer is None else adata.layers[layer]
-    names = adata.var_names.to_numpy(dtype=str)
-    genes = np.flatnonzero([not _CONTROL_PROBE.match(name) for name in names])
-    if matrix is None or len(genes) == 0:
+    names, kept = adata.var_names.to_numpy(dtype=str), np.flatnonzero(~are_controls)
+    if matrix is None or len(kept) == 0:
         return None
-    return Expression(_by_rows(matrix), genes, names[genes])
+    return Expression(
+        _by_rows(matrix),
+        kept,
+        names[kept],
+        declared_base=_declared_base(adata),
+        proteins=() if are_proteins[kept].all() else tuple(kept[are_proteins[kept]].tolist()),
+        controls=tuple(names[are_controls].tolist()),
+    )
+
+
+def _declared_base(adata: AnnData) -> float | None:
+    note = adata.uns.get("log1p")
+    if not isinstance(note, Mapping):
+        return None
+    base = note.get("base")  # None, which files may drop, stands for e
+    return float(base) if isinstance(base, numbers.Real) and float(base) > 1 else np.e
 
 
 def open_columns(adata: AnnData, key: str, argument: str) -> Expression:
@@ -195,9 +243,8 @@ def open_columns(adata: AnnData, key: str, argument: str) -> Expression:
     return Expression(_by_rows(matrix), np.arange(len(names)), names)
 
 
-def median_total(totals: NDArray[np.float64]) -> float:
-    """Return the median total of the cells that have counts."""
-    return float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
+def _as_sample(block: Any) -> sparse.csr_array:
+    return sparse.csr_array(block.astype(np.float64))
 
 
 def _by_rows(matrix: Any) -> Any:

@@ -1,6 +1,6 @@
 """From the arguments of `tl.niche_features` to the values, gene pairs and labels that features are made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.inputs.arguments import as_list, check_choice, check_key
-from hgw._data.inputs.expression import Expression, median_total, open_columns, open_expression
+from hgw._data.inputs.expression import Expression, open_columns, open_expression, open_genes
 from hgw._data.inputs.labels import read_labels
+from hgw._data.inputs.normalization import Normalized, check_normalize, normalize_values
+from hgw._data.inputs.values import Values
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.features import Block, PairCorrelations, PerColumn, diffusion_correlation
 from hgw._hypergraph.pairs import coexpressed_pairs, shifted_moments
@@ -63,9 +65,8 @@ class FeatureInputs:
     """An `Expression` of the genes that are in a pair."""
     pairs: NDArray[np.intp] | None = None
     """Rows of two positions in `paired`."""
-    target_total: float | None = None
-    """What cells are scaled to before log1p, unless the values are taken as they are."""
-    totals: NDArray[np.float64] | None = None
+    normalized: Normalized | None = None
+    """All the genes of the data, and how they are transformed."""
 
     def blocks(self) -> list[Block]:
         """Return the features, ready to compute."""
@@ -98,13 +99,22 @@ def gather_inputs(
     layer: str | None = None,
     use_rep: str | None = None,
     normalize: bool | str = "auto",
+    record: Mapping[str, Any] | None = None,
     n_jobs: int | None,
 ) -> FeatureInputs:
-    """Check the arguments, and make the choices that they leave open."""
-    if not isinstance(normalize, bool | np.bool_) and normalize != "auto":
-        raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
+    """Check the arguments, and make the choices that they leave open.
+
+    Given the `record` of these features, the controls and the transformation are those that it notes.
+    """
+    check_normalize(normalize)
     levels = [read_level(adata, key) for key in dict.fromkeys(as_list(labels))]
-    expression = open_expression(adata, layer=layer, use_rep=use_rep)
+    if record is None or use_rep is not None:
+        expression = open_expression(adata, layer=layer, use_rep=use_rep)
+    else:
+        are_controls, are_proteins = (
+            adata.var_names.isin(list(record.get(field, ()))) for field in ("controls", "proteins")
+        )
+        expression = open_genes(adata, layer, are_controls=are_controls, are_proteins=are_proteins)
     kinds = _kinds(features, has_labels=bool(levels), has_genes=expression is not None)
     if gene_pairs is not None and PAIR not in kinds:
         raise ValueError(
@@ -114,21 +124,24 @@ def gather_inputs(
         return FeatureInputs(kinds, levels)
     wanted = None if genes is None else pd.unique(expression.locate(_gene_names(adata, genes), "genes"))
 
-    survey, target = expression.survey(n_jobs), None
-    looks_unlogged = survey.are_unlogged and use_rep is None
-    takes_logs = looks_unlogged if normalize == "auto" else normalize
-    if takes_logs:
-        if survey.has_negatives:
-            raise ValueError(
-                "`normalize=True` needs values that are not negative; these look scaled already."
-            )
-        target = median_total(survey.totals)
-        expression = expression.logged(survey.totals, target)
+    if record is not None:
+        normalized = _normalized_as_recorded(expression, record, n_jobs)
+    else:
+        is_representation = use_rep is not None and normalize == "auto"
+        normalized = normalize_values(expression, False if is_representation else normalize, n_jobs=n_jobs)
+    expression = normalized.expression
     chosen = expression if wanted is None else expression.take(wanted)
     if wanted is None and use_rep is None and len(chosen.names) > MOST_GENES:
         chosen = _variable_genes(adata, expression, n_jobs)
     paired, pairs = _pairs(adata, gene_pairs, expression, chosen, n_jobs) if PAIR in kinds else (None, None)
-    return FeatureInputs(kinds, levels, chosen, paired, pairs, target, survey.totals)
+    return FeatureInputs(kinds, levels, chosen, paired, pairs, normalized)
+
+
+def _normalized_as_recorded(
+    expression: Expression, record: Mapping[str, Any], n_jobs: int | None
+) -> Normalized:
+    values, survey = Values(record["values"], record.get("log_base")), expression.survey(n_jobs)
+    return (Normalized.of if record["normalized"] else Normalized)(expression, values, survey)
 
 
 def linear_kinds(

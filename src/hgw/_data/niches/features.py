@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,15 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys, kinds
-from hgw._data.inputs.expression import LARGEST_LOGARITHM, Expression, open_columns
+from hgw._data.inputs.expression import open_columns
+from hgw._data.inputs.normalization import Normalized, linear_means
+from hgw._data.inputs.values import LOGARITHMS, Values
 from hgw._data.niches.feature_inputs import FeatureInputs, gather_inputs
 from hgw._data.niches.hypergraph import lift_behind, read_tissue
 from hgw._data.records import find_record, read_record
 from hgw._data.writing import write_record
 from hgw._hypergraph.features import PerColumn, as_given
 from hgw._hypergraph.field import Field
-
-# A sample of 4,096 cells, in runs that a file gives quickly, settles each gene's mean well enough for transfer.
-_RUNS = 32
-_RUN = 128
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,14 @@ def write_features(
         kinds.FEATURES,
         params=params,
         slots={"obsm": {} if matrix is None else {key: matrix}},
-        content=((summary := _summary(inputs)), inputs.totals, labelled),
+        content=(
+            (summary := _summary(inputs)),
+            inputs.normalized and inputs.normalized.survey.totals,
+            labelled,
+        ),
         hypergraph_key=lift,
         columns=inputs.columns(),
-        normalized=inputs.target_total is not None,
-        target_total=inputs.target_total,
+        **_transformation(inputs.normalized),
         **_for_transfer(inputs),
         summary=summary,
     )
@@ -78,7 +79,7 @@ def open_features(adata: AnnData, key: str, n_jobs: int | None) -> Features:
 def recorded_inputs(adata: AnnData, key: str, n_jobs: int | None) -> FeatureInputs:
     """Gather again what the features `key` are made of, and check that it has not changed."""
     record = read_record(adata, key, kinds.FEATURES)
-    inputs = gather_inputs(adata, **record["params"], n_jobs=n_jobs)
+    inputs = gather_inputs(adata, **record["params"], record=record, n_jobs=n_jobs)
     if _summary(inputs) != record["summary"]:
         raise ValueError(
             f"The expression or labels have changed since {key!r} was set up. Run `hgw.tl.niche_features` or "
@@ -93,35 +94,46 @@ def column_names(columns: pd.DataFrame) -> pd.Index:
     return pd.Index([":".join(filter(None, map(str, part))) for part in parts])
 
 
-def some_cells(genes: Expression) -> NDArray[Any]:
-    """Return the values of runs of cells, which a file gives quickly, spread over all sections."""
-    n_cells = genes.matrix.shape[0]
-    starts = np.unique(np.linspace(0, max(0, n_cells - _RUN), _RUNS).astype(int))
-    return genes.read_dense(np.unique((starts[:, None] + np.arange(min(_RUN, n_cells))).ravel()))
+def _transformation(normalized: Normalized | None) -> dict[str, Any]:
+    """Return what was done to the values, so that the same is done whenever the features are computed."""
+    if normalized is None:
+        return {"normalized": False}
+    expression = normalized.expression
+    return {
+        "values": normalized.values.kind,
+        "log_base": normalized.values.log_base,
+        "normalized": expression.rescaling is not None,
+        "target_total": normalized.target_total,
+        "controls": expression.controls or None,
+        "proteins": expression.names[expression.is_protein] if expression.proteins else None,
+    }
 
 
 def _for_transfer(inputs: FeatureInputs) -> dict[str, Any]:
-    """Return the genes and pairs by name and, for logarithms, each gene's mean in a cell before they were taken."""
-    used = [genes for genes in (inputs.genes, inputs.paired) if genes is not None]
-    if not used:
+    """Return the genes and pairs by name, and what `normalization.match_scale` needs to know of the genes."""
+    if inputs.normalized is None:
         return {}
-    columns, first = np.unique(np.concatenate([genes.columns for genes in used]), return_index=True)
-    genes = replace(used[0], columns=columns, names=np.concatenate([genes.names for genes in used])[first])
-    values = some_cells(genes)
-    are_logs = values.min() >= 0 and values.max() <= LARGEST_LOGARITHM
-    return {
+    used = np.concatenate([genes.columns for genes in (inputs.genes, inputs.paired) if genes is not None])
+    everything = inputs.normalized.expression
+    genes = everything.take(np.flatnonzero(np.isin(everything.columns, used)))
+    fields = {
         "genes": genes.names,
-        "pairs": None if inputs.paired is None else inputs.paired.names[np.asarray(inputs.pairs)],
-        "abundances": np.expm1(values, dtype=np.float64).mean(axis=0) if are_logs else None,
+        "pairs": None if inputs.paired is None else inputs.paired.names[inputs.pairs],
     }
+    if inputs.normalized.is_log_scale:
+        fields["abundances"] = linear_means(genes, Values(LOGARITHMS, np.e))
+    if genes.rescaling is not None and (factors := genes.rescaling.marker_factors).any():
+        fields["marker_means"] = np.divide(1, factors, out=np.zeros(len(factors)), where=factors > 0)
+    return fields
 
 
 def _summary(inputs: FeatureInputs) -> int:
     """Return a checksum of the inputs that does not depend on the order of the cells, which users may change."""
-    totals = None if inputs.totals is None else np.sort(inputs.totals).astype(np.float32)
+    normalized = inputs.normalized
+    totals = normalized and np.sort(normalized.survey.totals).astype(np.float32)
     counts = [level.shares.count_nonzero(axis=0).astype(np.int64) for level in inputs.labels]
     names = list(column_names(inputs.columns()))
     summary = 0
-    for part in (names, inputs.target_total, totals, *counts):
+    for part in (names, normalized and normalized.target_total, totals, *counts):
         summary = zlib.crc32(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode(), summary)
     return summary

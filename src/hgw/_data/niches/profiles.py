@@ -10,7 +10,8 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from hgw._data.inputs.arguments import as_list, check_key
-from hgw._data.inputs.expression import Expression, median_total, open_expression
+from hgw._data.inputs.expression import Expression, open_expression
+from hgw._data.inputs.normalization import check_normalize, normalize_values
 from hgw._data.niches.cell_types import feature_params
 
 
@@ -41,20 +42,13 @@ def read_marker_values(
     normalize: bool | Literal["auto"],
     n_jobs: int | None,
 ) -> Expression:
-    """Return genes as the features read them: scaled and logged on the fly, unless they are already."""
-    if not isinstance(normalize, bool) and normalize != "auto":
-        raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
+    """Return genes as the features read them: transformed on the fly, by what their values are."""
+    check_normalize(normalize)
     expression = find_genes(adata, niche_key, layer, gene_symbols)
     if expression is None:
         raise ValueError("There are no genes to find markers among. See `hgw.get.niche_enrichment` instead.")
     if genes is not None and not as_list(genes):
         raise ValueError("`genes` is empty. Leave it out to take all genes.")
     wanted = None if genes is None else pd.unique(expression.locate(genes, "genes"))
-    survey = expression.survey(n_jobs)
-    if survey.are_unlogged if normalize == "auto" else normalize:
-        if survey.has_negatives:
-            raise ValueError(
-                "`normalize=True` needs values that are not negative; these look scaled already."
-            )
-        expression = expression.logged(survey.totals, median_total(survey.totals))
+    expression = normalize_values(expression, normalize, n_jobs=n_jobs).expression
     return expression if wanted is None else expression.take(wanted)

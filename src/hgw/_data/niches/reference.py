@@ -1,7 +1,7 @@
 """The model that a reference keeps in `uns`, and a query's genes and labels matched to it by name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from scipy import sparse
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import Expression, open_expression
+from hgw._data.inputs.normalization import match_scale
+from hgw._data.inputs.values import COUNTS, LOGARITHMS, SCALED, Values, describe_values
 from hgw._data.niches.clusters import as_labels, clustering_behind
 from hgw._data.niches.feature_inputs import (
     COMPOSITION,
@@ -22,7 +24,6 @@ from hgw._data.niches.feature_inputs import (
     Labels,
     read_level,
 )
-from hgw._data.niches.features import some_cells
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, require_record
 from hgw._data.writing import write_record
@@ -213,18 +214,28 @@ def _matched_genes(
     if expression is None or not (found := wanted.isin(expression.names)).any():
         return None
     genes = expression.take(expression.locate(list(wanted[found]), "query"))
-    survey = genes.survey(n_jobs)
     follows_reference = "use_rep" in params or not params["normalize"]
-    if follows_reference and not record["normalized"]:
+    is_as_given = follows_reference and not record["normalized"]
+    if is_as_given or "abundances" not in record:
+        if not (genes.survey(n_jobs, with_totals=False).has_negatives or is_as_given):
+            raise ValueError(
+                "The reference's values are scaled, and the other's are not. Prepare both alike."
+            )
         return genes
-    if survey.has_negatives == ("abundances" in record):
-        which = "query's" if survey.has_negatives else "reference's"
-        raise ValueError(f"The {which} values are scaled, and the other's are not. Prepare both alike.")
-    if survey.has_negatives:
-        return genes
-    # Over the genes that they share, a cell gets the total that a cell of the reference has.
-    total = float(np.asarray(record["abundances"])[found].sum())
-    if follows_reference or survey.are_unlogged:
-        return genes.logged(survey.totals, total)
-    factor = total / (np.expm1(some_cells(genes), dtype=np.float64).sum(axis=1).mean() or 1)
-    return replace(genes, size_factors=np.full(adata.n_obs, factor, np.float32), are_logs=True)
+    values = describe_values(expression)
+    if values.kind == SCALED:
+        raise ValueError("The query's values are scaled, and the other's are not. Prepare both alike.")
+    if follows_reference:
+        values = Values(COUNTS)
+    elif values.kind == record["values"] == LOGARITHMS and "log_base" not in record:
+        values = Values(
+            LOGARITHMS, np.e
+        )  # 0.1.0 left the reference in its own base, so the query stays in it too
+    return match_scale(
+        genes,
+        values,
+        abundances=np.asarray(record["abundances"])[found],
+        marker_means=np.asarray(record.get("marker_means", np.zeros(len(wanted))))[found],
+        reference_kind=record["values"],
+        n_jobs=n_jobs,
+    )

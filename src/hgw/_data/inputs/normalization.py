@@ -1,0 +1,158 @@
+"""The default transformation of each kind of values, which niches, transfer, markers and tests share."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hgw._data.inputs.controls import report_controls
+from hgw._data.inputs.expression import Expression, Survey
+from hgw._data.inputs.values import (
+    COUNTS,
+    INTENSITIES,
+    LOGARITHMS,
+    ODD_SHARE,
+    SCALED,
+    Values,
+    describe_values,
+)
+from hgw._hypergraph.rescaling import Rescaling
+
+_log = logging.getLogger("hgw")
+
+_TREATMENTS = {
+    COUNTS: "each cell is scaled to the median total, and log1p is taken",
+    INTENSITIES: "each marker is divided by its mean, and log1p is taken",
+    LOGARITHMS: "they are not logged again",
+    SCALED: "they are taken as they are",
+}
+# This many cells settle each gene's mean well enough to put two data sets on one scale.
+_CELLS_FOR_MEANS = 4096
+# A logarithm this far above nearly all others is odd. Undone, it would outweigh the rest of its gene.
+_ODD_EXCESS = 5
+
+
+@dataclass(frozen=True)
+class Normalized:
+    """Expression that is transformed as it is read, and what was done to it."""
+
+    expression: Expression
+    values: Values
+    """What the stored values were taken for."""
+    survey: Survey
+    target_total: float | None = None
+    """The total that cells are scaled to, if they are."""
+
+    @classmethod
+    def of(cls, expression: Expression, values: Values, survey: Survey) -> Self:
+        """Apply the default transformation of this kind of `values`."""
+        if values.kind == SCALED or values.log_base == np.e:
+            return cls(expression, values, survey)
+        target, cell_factors = None, np.ones_like(survey.depths)
+        if values.kind == COUNTS:
+            target = median_total(survey.depths)
+            cell_factors = size_factors(expression, survey, target)
+        # Intensities do not grow with a cell's total, and nor do proteins that were stained beside counted genes.
+        is_marker = expression.is_protein if values.kind == COUNTS else values.kind == INTENSITIES
+        marker_factors = is_marker / np.where(survey.column_means > 0, survey.column_means, 1)
+        return cls(rescale(expression, values, survey, cell_factors, marker_factors), values, survey, target)
+
+    @property
+    def is_log_scale(self) -> bool:
+        """Whether `expression` reads logarithms."""
+        return self.expression.rescaling is not None or self.values.kind == LOGARITHMS
+
+
+def normalize_values(
+    expression: Expression, normalize: bool | str = "auto", *, n_jobs: int | None
+) -> Normalized:
+    """Check the values, transform them as `normalize` says, and tell the user what was chosen.
+
+    `"auto"` goes by what the values are, `True` treats them as counts, and `False` leaves them as they are.
+    """
+    check_normalize(normalize)
+    survey = expression.survey(n_jobs)
+    values = describe_values(expression, survey)
+    report_controls(expression.controls)
+    if normalize == "auto":
+        _log.info(f"The values look like {values}, so {_TREATMENTS[values.kind]}.")
+        if values.kind == COUNTS and expression.proteins:
+            _log.info(f"{len(expression.proteins):,} features are proteins, so {_TREATMENTS[INTENSITIES]}.")
+        return Normalized.of(expression, values, survey)
+    if not normalize:
+        return Normalized(expression, values, survey)
+    if values.kind == SCALED:
+        raise ValueError("`normalize=True` needs values that are not negative; these look scaled already.")
+    return Normalized.of(expression, Values(COUNTS), survey)
+
+
+def match_scale(
+    query: Expression,
+    values: Values,
+    *,
+    abundances: NDArray[np.float64],
+    marker_means: NDArray[np.float64],
+    reference_kind: str,
+    n_jobs: int | None,
+) -> Expression:
+    """Return the `query`, whose stored values are of any kind but scaled, on the log1p scale of a reference.
+
+    For each of the query's columns, `abundances` has the reference's mean just before log1p was taken, and
+    `marker_means` what the reference divided it by, or 0 if it is no marker.
+    """
+    is_marker = marker_means > 0
+    query = replace(query, proteins=tuple(query.columns[is_marker].tolist()))
+    survey = query.survey(n_jobs)
+    own_means = survey.column_means if values.is_linear else linear_means(query, values)
+    # Over the genes that they share, a cell gets the total that a cell of the reference has.
+    total = float(abundances[~is_marker].sum())
+    if values.is_linear and COUNTS in (values.kind, reference_kind):
+        cell_factors = size_factors(query, survey, total)
+    else:
+        cell_factors = np.full_like(survey.depths, total / (own_means[~is_marker].sum() or 1))
+    marker_factors = np.zeros(len(is_marker))
+    if is_marker.any():
+        # One gain for the whole panel, so that a marker which is truly brighter in the query stays so.
+        gain = np.median(own_means[is_marker] / marker_means[is_marker]) or 1
+        marker_factors[is_marker] = 1 / (gain * marker_means[is_marker])
+    return rescale(query, values, survey, cell_factors, marker_factors)
+
+
+def linear_means(logarithms: Expression, values: Values) -> NDArray[np.float64]:
+    """Return each column's mean over a sample of cells, before the logarithm was taken."""
+    sample = logarithms.sample(_CELLS_FOR_MEANS)
+    if sample.nnz:
+        sample.data = np.minimum(sample.data, np.quantile(sample.data, 1 - ODD_SHARE) + _ODD_EXCESS)
+    return values.linear(sample).sum(axis=0) / sample.shape[0]
+
+
+def check_normalize(normalize: object) -> None:
+    """Raise a `ValueError` unless this is a valid `normalize`."""
+    if not isinstance(normalize, bool | np.bool_) and normalize != "auto":
+        raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
+
+
+def median_total(totals: NDArray[np.float64]) -> float:
+    """Return the median total of the cells that have counts."""
+    return float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
+
+
+def size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.float64]:
+    """Return the factors that scale each cell's genes to the `target` total."""
+    if np.count_nonzero(~expression.is_protein) == 1:  # a lone gene is its cell's total
+        return np.ones_like(survey.depths)
+    return np.divide(target, survey.depths, out=np.zeros_like(survey.depths), where=survey.depths > 0)
+
+
+def rescale(
+    expression: Expression,
+    values: Values,
+    survey: Survey,
+    cell_factors: NDArray[np.float64],
+    marker_factors: NDArray[np.float64],
+) -> Expression:
+    """Return the expression that reads log1p of the linear values times these factors."""
+    factors = cell_factors.astype(np.float32), marker_factors.astype(np.float32)
+    return replace(expression, rescaling=Rescaling(*factors, values.log_base, survey.has_negatives))
