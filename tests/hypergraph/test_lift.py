@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -191,7 +193,7 @@ def test_missing_sections_and_coordinates_are_counted():
         hgw.pp.lift_hypergraph(adata, library_key=False)
 
 
-@pytest.mark.parametrize("column", ["section", "Sample", "library_id", "SLIDE", "fov", "batch"])
+@pytest.mark.parametrize("column", ["section", "Sample Name", "orig.ident", "ImageNumber", "fov", "batch"])
 @pytest.mark.parametrize(
     ("points", "groups"),
     [
@@ -202,10 +204,12 @@ def test_missing_sections_and_coordinates_are_counted():
         (np.vstack([scatter(3000), scatter(150, seed=1) / 4]), np.repeat([0, 1], [3000, 150])),
     ],
 )
-def test_stacked_sections_need_a_key(column, points, groups):
+def test_stacked_sections_are_kept_apart_unless_the_user_says_otherwise(column, points, groups, caplog):
     adata = cells_at(points, **{column: groups})
-    with pytest.raises(ValueError, match=f"library_key='{column}'.*library_key=False"):
-        hgw.pp.lift_hypergraph(adata)
+    hgw.pp.lift_hypergraph(adata, 1)
+    assert not graph_of(adata)[groups == 0][:, groups != 0].any()
+    assert f"`obs['{column}']`" in caplog.text
+    assert "`library_key=False`" in caplog.text
     hgw.pp.lift_hypergraph(adata, 1, library_key=False)
     assert graph_of(adata)[groups == 0][:, groups == 1].any()
 
@@ -260,7 +264,42 @@ def test_a_stored_graph_that_joins_sections_is_refused(library_key):
     adata = small_tissue()
     adata.obsp["spatial_connectivities"] = sparse.csr_matrix(voronoi_adjacency(adata.obsm["spatial"]))
     with pytest.raises(ValueError, match=r"join different sections of `obs\['section'\]`.*library_key=False"):
+        hgw.pp.lift_hypergraph(adata, library_key=library_key, graph="spatial_connectivities")
+    with pytest.warns(UserWarning, match="join different sections.*so the Voronoi graph is used"):
         hgw.pp.lift_hypergraph(adata, library_key=library_key)
+    assert connected_components(graph_of(adata))[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("built_from", "radius", "misfit"),
+    [
+        (scatter(600), 2.0, "alone or in small pieces"),
+        (scatter(600, seed=1), 8.0, "was not built from"),
+        (scatter(600) % 50, 4.0, "was not built from"),
+        (scatter(600), 8.0, None),
+        (scatter(600) * 5, 200.0, None),
+    ],
+)
+def test_a_stored_graph_is_adopted_only_where_it_fits(built_from, radius, misfit):
+    adata = cells_at(scatter(600))
+    adata.obsp["spatial_connectivities"] = sparse.csr_matrix(cdist(built_from, built_from) < radius)
+    with pytest.warns(UserWarning, match=misfit) if misfit else nullcontext():
+        hgw.pp.lift_hypergraph(adata)
+    assert adata.uns["hypergraph"]["params"]["graph"] == ("voronoi" if misfit else "spatial_connectivities")
+
+
+@pytest.mark.parametrize(
+    ("cells_a_spot", "jitter"),
+    [((2, 3), 1e-4), ((5, 6), 0.01), ((5, 6), 0.15), ((1, 12), 0.05), ((25, 40), 0.01), ((25, 40), 0.05)],
+)
+def test_clumped_cells_hang_together_and_pieces_of_tissue_stay_apart(jitter, cells_a_spot):
+    rng, spots = np.random.default_rng(0), np.vstack([lattice(8, 8), lattice(8, 8) + np.array([20, 0])])
+    points = np.repeat(spots, rng.integers(*cells_a_spot, len(spots)), axis=0)
+    points += rng.normal(0, jitter, points.shape)
+    pieces = connected_components(lifted(points).obsp["hypergraph_connectivities"])[1]
+    left, right = (np.bincount(pieces[side]).argmax() for side in (points[:, 0] < 14, points[:, 0] > 14))
+    assert left != right
+    assert np.isin(pieces, [left, right]).mean() > 0.98
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_the_shapes_lie_on_their_cells_in_every_system(store, turn, source):
 
 def test_coordinates_in_no_known_system_must_be_placed(store):
     sdata = store()
-    sdata["table"].obsm["spatial"] = 7 * sdata["table"].obs[["x", "y"]].to_numpy()
+    sdata["table"].obsm["spatial"] = sdata["table"].obs[["x", "y"]].to_numpy() ** 2
     hgw.pp.lift_hypergraph(sdata)
     with pytest.raises(ValueError, match="`coordinate_system`"):
         hgw.tl.niche_polygons(sdata, niche_key="half")

@@ -1,7 +1,6 @@
 """What plots read: where cells are, and the values that colour them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.expression import open_expression
 from hgw._data.inputs.labels import read_labels
-from hgw._data.inputs.space import LibraryKey, read_graph, read_points, read_sections, stacked_columns
+from hgw._data.inputs.space import Layout, LibraryKey, find_layout, read_graph, read_points, read_sections
 from hgw._data.niches.clusters import read_niches
 from hgw._data.niches.hypergraph import read_lift
 from hgw._data.palettes import in_palette_order
@@ -44,33 +43,38 @@ def read_places(
     """Return coordinates and sections; by default those of the `lift`, even if cells were dropped since."""
     if adata.n_obs == 0:
         raise ValueError("`data` has no cells.")
-    spatial_key = spatial_key or _lift_params(adata, lift).get("spatial_key", keys.SPATIAL)
-    points, sections = read_points(adata, spatial_key), find_sections(adata, lift, library_key, spatial_key)
-    cells = split_cells(np.asarray(sections.codes))
-    return Places(points, dict(zip(sections.categories, cells, strict=True)))
+    layout = _layout(adata, lift, library_key, spatial_key)
+    points = read_points(adata, layout.spatial_key) if layout.points is None else layout.points
+    cells = split_cells(np.asarray(layout.sections.codes))
+    return Places(points, dict(zip(layout.sections.categories, cells, strict=True)))
 
 
-def find_points(adata: AnnData, lift: str, spatial_key: str | None = None) -> NDArray[np.float64] | None:
+def find_points(adata: AnnData, lift: str) -> NDArray[np.float64] | None:
     """Return the coordinates, by default those of the `lift`, if there are any."""
-    spatial_key = spatial_key or _lift_params(adata, lift).get("spatial_key", keys.SPATIAL)
-    return read_points(adata, spatial_key) if spatial_key in adata.obsm else None
+    return _layout(adata, lift, None, None).points
 
 
-def find_sections(
-    adata: AnnData, lift: str, library_key: LibraryKey = None, spatial_key: str | None = None
-) -> pd.Categorical:
-    """Return each cell's section: by `library_key`, as in the `lift`, or by a column of stacked sections."""
-    params = _lift_params(adata, lift)
-    if library_key is None and params.get("library_key") in list(adata.obs.columns):
-        library_key = params["library_key"]
-    elif library_key is None and (not params or "library_key" in params):
-        library_key = next(iter(stacked_columns(adata, find_points(adata, lift, spatial_key))), None)
-    sections = read_sections(adata, library_key)
-    return in_palette_order(adata, library_key, sections) if library_key else sections
+def find_sections(adata: AnnData, lift: str, library_key: LibraryKey = None) -> pd.Categorical:
+    """Return each cell's section: by `library_key`, as in the `lift`, or as a lift would find them."""
+    return _layout(adata, lift, library_key, None).sections
 
 
-def _lift_params(adata: AnnData, lift: str) -> Mapping[str, Any]:
-    return (find_record(adata, lift, kinds.LIFT) or {}).get("params", {})
+def _layout(adata: AnnData, lift: str, library_key: LibraryKey, spatial_key: str | None) -> Layout:
+    """Take what the user did not name from the `lift`, and search only where it cannot tell."""
+    params = (find_record(adata, lift, kinds.LIFT) or {}).get("params", {})
+    spatial_key = spatial_key or params.get("spatial_key")
+    if library_key is None and params and params.get("library_key") in [None, *adata.obs.columns]:
+        library_key = params.get("library_key", False)
+    if library_key is None or spatial_key is None:
+        layout = find_layout(adata, library_key, spatial_key or keys.SPATIAL)
+    else:
+        points = read_points(adata, spatial_key) if spatial_key in adata.obsm else None
+        layout = Layout(
+            spatial_key, points, (library_key,) if library_key else (), read_sections(adata, library_key)
+        )
+    if len(layout.columns) != 1:
+        return layout
+    return replace(layout, sections=in_palette_order(adata, layout.columns[0], layout.sections))
 
 
 def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical | NDArray[np.floating]:

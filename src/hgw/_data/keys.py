@@ -5,6 +5,7 @@ from dataclasses import dataclass
 SPATIAL = "spatial"
 SQUIDPY_GRAPH = "spatial_connectivities"
 SQUIDPY_RECORD = "spatial_neighbors"
+SPATIALDATA_ATTRS = "spatialdata_attrs"
 HYPERGRAPH = "hypergraph"
 FEATURES = "niche_features"
 WAVELETS = "X_wavelets"
@@ -35,6 +36,11 @@ class HypergraphKeys:
     def pruned(self) -> str:
         """The edges that were left out of it."""
         return f"{self.key}_pruned"
+
+    @property
+    def section(self) -> str:
+        """The `obs` column of sections, where it takes several of the user's columns to tell them apart."""
+        return f"{self.key}_section"
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,20 @@ Points: TypeAlias = NDArray[np.float64]
 Pairs: TypeAlias = NDArray[np.integer]
 """Undirected edges, a row each."""
 
-_GAP = 3.1  # median edges; just past 3, which is the exact length of edges on lattices
-_SPARSE_FROM, _SPARSEST = 1.5, 3.0
+# An edge leaps a gap when it is this many median edges long: just past 3, an exact length on lattices.
+_GAP = 3.1
+# Tissue is sparse where its cells are this many times as far apart as usual. Its edges may be longer in
+# proportion, up to the second factor.
+_SPARSE_FROM = 1.5
+_SPARSEST = 3.0
+# A piece of up to this many cells, about one hyperedge of three hops, is a clump and not a tissue.
+CLUMP_CELLS = 50
+# A graph is shattered when this share of its cells lies in clumps. Debris around a tissue stays well below it.
+SHATTERED_SHARE = 0.25
+# Fewer clumps than this are islands of tissue, and stay apart.
+_FEWEST_CLUMPS = 10
+# Cutting that many cells loose takes more than this share of the edges, so below it no pieces are counted.
+_LEAST_CUT = 0.01
 _FLAT = 1e-6  # the rounding of float32 coordinates, relative to their extent
 _FAR = 10  # tissue widths; farther, and Qhull no longer resolves the cells of a large section
 _BYTES_TO_BUILD_AN_EDGE = 64
@@ -178,6 +190,8 @@ def _between_cells(sites: Points, site_of_cell: NDArray[np.intp], pairs: Pairs, 
     lengths, spacing = _measure(sites, np.ascontiguousarray(pairs, dtype=np.intp))
     median = float(np.median(lengths)) if len(pairs) else np.nan
     leaps = _leaps(pairs, lengths, spacing, median) if prune and len(pairs) else np.zeros(len(pairs), bool)
+    if leaps.sum() > _LEAST_CUT * len(pairs):
+        leaps = _leaps_between_clumps(pairs, lengths, leaps, len(sites))
     kept, pruned = (
         _symmetric(pairs.compress(~leaps, axis=0), len(sites)),
         _symmetric(pairs[leaps], len(sites)),
@@ -205,6 +219,22 @@ def _leaps(pairs: Pairs, lengths: NDArray[Any], spacing: NDArray[Any], median: f
     sparseness = spacing[pairs[leaps]].min(axis=1) / (_SPARSE_FROM * np.median(spacing[spacing > 0]))
     leaps[leaps] = lengths[leaps] > _GAP * median * np.clip(sparseness, 1, _SPARSEST)
     return leaps
+
+
+def _leaps_between_clumps(
+    pairs: Pairs, lengths: NDArray[np.float64], leaps: NDArray[np.bool_], n_sites: int
+) -> NDArray[np.bool_]:
+    """Flag fewer edges where the `leaps` would shatter the graph.
+
+    Where cells come in clumps, as when several are placed on each spot, the median edge lies within a clump. Edges
+    are then measured against those that leave a clump.
+    """
+    pieces = connected_components(_symmetric(pairs[~leaps], n_sites), directed=False)[1]
+    is_clump = np.bincount(pieces) <= CLUMP_CELLS
+    if is_clump.sum() < _FEWEST_CLUMPS or is_clump[pieces].mean() < SHATTERED_SHARE:
+        return leaps
+    leaves_clump = leaps & is_clump[pieces[pairs]].any(axis=1)
+    return leaps & (lengths > _GAP * np.median(lengths[leaves_clump]))
 
 
 @kernel

@@ -61,7 +61,7 @@ def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool
         points = read_points(adata, keys.SPATIAL)
     except ValueError:  # for the steps that need coordinates to report; CHD needs none
         return None
-    return next(iter(stacked_columns(adata, points)), None)
+    return next(iter(stacked_columns(adata.obs, points)), None)
 
 
 def label_sections(inputs: Mapping[str, AnnData], columns: Sequence[str | None]) -> None:

@@ -94,13 +94,7 @@ def niche_map(
     with editing(data, table_key, copy=False) as (adata, _):
         lift = lift_behind(adata, str(color))
         if find_record(adata, lift) is None:
-            library_key = adopt_elements(
-                data,
-                adata,
-                spatial_key=spatial_key or keys.SPATIAL,
-                coordinate_system=None,
-                library_key=library_key,
-            )
+            adopt_elements(data, adata, spatial_key=spatial_key or keys.SPATIAL, coordinate_system=None)
         places = read_places(adata, lift, library_key, spatial_key)
         points, chosen = project(places.points, plane), places.choose(sections, "sections")
         if len(chosen) > _MOST_PANELS:

@@ -1,5 +1,6 @@
 """From coordinates to a hypergraph of neighbourhoods."""
 
+import logging
 import numbers
 import warnings
 from collections.abc import Callable
@@ -8,19 +9,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from scipy.sparse import SparseEfficiencyWarning
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_choice, check_integer
 from hgw._data.inputs.containers import Data, editing
-from hgw._data.inputs.space import (
-    LibraryKey,
-    default_graph,
-    read_graph,
-    read_points,
-    read_sections,
-    resolve_library_key,
-)
+from hgw._data.inputs.space import Layout, LibraryKey, find_layout, read_graph, read_points
+from hgw._data.inputs.stored_graph import check_sections_apart, default_graph
 from hgw._data.niches.hypergraph import write_hypergraph
 from hgw._data.spatialdata.elements import adopt_elements
 from hgw._hypergraph import graph as graphs
@@ -28,7 +24,9 @@ from hgw._hypergraph.lift import check_size, neighbourhoods
 from hgw._hypergraph.sections import map_sections, split_cells
 
 BUILT_GRAPHS = ("voronoi", "delaunay", "knn", "radius")
-_DEFAULT_NEIGHBORS = 6
+_DEFAULT_NEIGHBORS = 6  # as many as a cell has in the Voronoi graph of a plane
+
+_log = logging.getLogger("hgw")
 
 
 def lift_hypergraph(
@@ -59,21 +57,24 @@ def lift_hypergraph(
     k
         The number of hops. With a Voronoi graph in the plane, 1, 2 and 3 give about 7, 20 and 43 cells.
     library_key
-        The column of `obs` that names each cell's section. Without it, a column such as `section` or `sample`
-        whose groups overlap in space is an error; `False` says that all cells are one piece of tissue.
+        The column of `obs` that names each cell's section. By default, images that lie on top of each other are
+        found by their geometry, whatever their column is called, and a message names it. `False` says that all
+        cells are one piece of tissue.
     graph
         `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`, which is symmetrised
-        and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one that
-        subsampling has not thinned out, else Voronoi.
+        and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one that fits the
+        coordinates and sections and holds the tissue together, else Voronoi.
     prune
         Whether to leave out edges that leap a gap: those over 3.1 times their section's median edge, or up to
-        three times that where both ends lie in sparse tissue.
+        three times that where both ends lie in sparse tissue. Where cells come in clumps, such as several
+        on each spot, the edges between clumps are measured against each other.
     n_neighbors
         For `graph="knn"`; 6 by default.
     radius
         For `graph="radius"`, in the units of the coordinates.
     spatial_key
-        The 2-D or 3-D coordinates in `obsm`.
+        The 2-D or 3-D coordinates in `obsm`. Where `"spatial"` is local to each field of view and `obsm` has
+        the global coordinates too, as CosMx data do, those are used.
     coordinate_system
         For a SpatialData, the system in which to take the centroids of the elements that the table annotates.
         By default the table's own coordinates are used where it has them. Regions serve as sections.
@@ -93,6 +94,7 @@ def lift_hypergraph(
     - `obsp["hypergraph_incidence"]`: cells x hyperedges; column j is the neighbourhood of cell j.
     - `obsp["hypergraph_connectivities"]` and `obsp["hypergraph_pruned"]`: the edges kept and left out.
     - `uns["hypergraph"]`: the parameters, and under `"sections"` a table of checks on each section's graph.
+    - `obs["hypergraph_section"]`, only where it takes two columns, such as patient and image, to tell sections apart.
 
     Examples
     --------
@@ -105,17 +107,18 @@ def lift_hypergraph(
     k = check_integer("k", k, 1, 2**31)
     with editing(data, table_key, copy=copy, writes={key_added: kinds.LIFT}) as (adata, result):
         check_size(adata.n_obs)
-        library_key = adopt_elements(
-            data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system, library_key=library_key
-        )
-        graph = default_graph(adata) if graph is None else graph
+        adopt_elements(data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system)
+        layout = find_layout(adata, library_key, spatial_key)
+        _report_layout(layout, library_key, spatial_key)
+        graph = default_graph(adata, layout) if graph is None else graph
         check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
         connect = _connector(graph, n_neighbors, radius, n_jobs)
         stored: Any = read_graph(adata, graph) if connect is None else None
-        needs_points = stored is None or spatial_key in adata.obsm or spatial_key != keys.SPATIAL
-        points = read_points(adata, spatial_key) if needs_points else None
-        library_key = resolve_library_key(adata, library_key, points, None if stored is None else graph)
-        sections = read_sections(adata, library_key)
+        points, sections = layout.points, layout.sections
+        if stored is not None:
+            check_sections_apart(stored, graph, layout)
+        elif points is None:
+            points = read_points(adata, spatial_key)  # says that they are missing
         cells = split_cells(np.asarray(sections.codes))
 
         def section_graph(index: int) -> graphs.SectionGraph:
@@ -151,15 +154,39 @@ def lift_hypergraph(
             sections=pd.DataFrame(checks),
             params={
                 "k": k,
-                "library_key": library_key,
+                "library_key": _section_column(adata, layout, key_added),
                 "graph": graph,
                 "prune": bool(prune),
                 "n_neighbors": n_neighbors,
                 "radius": radius,
-                "spatial_key": spatial_key,
+                "spatial_key": layout.spatial_key,
             },
         )
     return result
+
+
+def _report_layout(layout: Layout, library_key: LibraryKey, spatial_key: str) -> None:
+    """Tell the user what was found and not given."""
+    if layout.spatial_key != spatial_key:
+        _log.warning(
+            f"`obsm[{spatial_key!r}]` is local to each field of view, so the global coordinates in "
+            f"`obsm[{layout.spatial_key!r}]` are used."
+        )
+    if library_key is None and layout.columns:
+        _log.warning(
+            f"The {len(layout.sections.categories):,} groups of {layout.source} are taken for separate sections. "
+            "Name the column of sections with `library_key`, or pass `library_key=False` if they are one piece of "
+            "tissue."
+        )
+
+
+def _section_column(adata: AnnData, layout: Layout, key: str) -> str | None:
+    """Return the column of `obs` that later steps read the sections from, which is added if it takes several."""
+    if len(layout.columns) < 2:
+        return layout.columns[0] if layout.columns else None
+    column = keys.HypergraphKeys(key).section
+    adata.obs[column] = layout.sections
+    return column
 
 
 def _connector(

@@ -1,11 +1,13 @@
-"""Where cells are: their coordinates, their sections and any graph that joins them."""
+"""Where cells are: their coordinates and their sections."""
 
-import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.utils import make_index_unique
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -13,12 +15,55 @@ from hgw._data import keys
 from hgw._data.inputs.arguments import check_key
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.lazy import loaded
-from hgw._hypergraph.stacking import groups_overlap
+from hgw._data.inputs.sections import group_codes, names_fields, stacked_columns
+from hgw._hypergraph.stacking import Surroundings
 
 LibraryKey = str | Literal[False] | None
 
-_WHOLE_GRAPH = 0.75
-_SECTION_COLUMNS = ("section", "library_id", "sample", "slide", "fov", "batch")
+# Global coordinates are the local ones, scaled or flipped and moved field by field, up to this share of their
+# variance within fields. It allows for rounding to whole pixels.
+_MISFIT_OF_GLOBAL = 1e-3
+_COMPARED_CELLS = 20_000
+_EMBEDDINGS = ("X_umap", "X_tsne", keys.PHATE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The coordinates to use, and the sections within which they mean something."""
+
+    spatial_key: str
+    points: NDArray[np.float64] | None
+    columns: tuple[str, ...]
+    """The columns of `obs` that tell the sections apart; none for one piece of tissue."""
+    sections: pd.Categorical
+
+    @property
+    def source(self) -> str:
+        """The columns, for a message."""
+        return " and ".join(f"`obs[{column!r}]`" for column in self.columns)
+
+
+def find_layout(adata: AnnData, library_key: LibraryKey = None, spatial_key: str = keys.SPATIAL) -> Layout:
+    """Return the cells' coordinates, if they have any, and their sections.
+
+    Without a `library_key`, the sections are a SpatialData's regions and whatever images are stacked. Where the
+    default coordinates are local to fields of view and `obsm` has the global ones, those are taken.
+    """
+    has_points = spatial_key in adata.obsm or spatial_key != keys.SPATIAL
+    points = read_points(adata, spatial_key) if has_points else None
+    if library_key is None:
+        known = _region_columns(adata)
+    else:
+        known = [] if library_key is False else [library_key]
+        read_sections(adata, library_key)  # a wrong key is reported before any search
+    others = _other_coordinates(adata) if points is not None and spatial_key == keys.SPATIAL else []
+    columns = stacked_columns(adata.obs, points, known) if library_key is None or others else known
+    if points is not None and columns != known:
+        for key in others:
+            if _joins_fields(adata, key, points, columns, is_wanted=library_key is not None):
+                return find_layout(adata, library_key, key)
+    columns = columns if library_key is None else known
+    return Layout(spatial_key, points, tuple(columns), _combined_sections(adata, columns))
 
 
 def read_points(adata: AnnData, spatial_key: str) -> NDArray[np.float64]:
@@ -50,62 +95,58 @@ def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
     return sparse.csr_array(loaded(adata.obsp[key]))
 
 
-def default_graph(adata: AnnData) -> str:
-    """Return squidpy's stored graph, unless there is none or it has lost many edges with cells that were dropped."""
-    if keys.SQUIDPY_GRAPH not in adata.obsp:
-        return "voronoi"
-    params = adata.uns.get(keys.SQUIDPY_RECORD, {}).get("params", {})
-    # A subset of a grid or a radius graph is still one. Nearest neighbours and triangulations have about six a cell.
-    if params.get("coord_type") == "generic" and params.get("radius") is None and keys.SPATIAL in adata.obsm:
-        degree = read_graph(adata, keys.SQUIDPY_GRAPH).nnz / adata.n_obs
-        if degree < _WHOLE_GRAPH * params.get("n_neighbors", 6):
-            warnings.warn(
-                f"`obsp[{keys.SQUIDPY_GRAPH!r}]` has only {degree:.1f} neighbours a cell left, as after subsampling, "
-                f"so the Voronoi graph is used. Pass `graph={keys.SQUIDPY_GRAPH!r}` to use it anyway.",
-                stacklevel=3,
-            )
-            return "voronoi"
-    return keys.SQUIDPY_GRAPH
+def _combined_sections(adata: AnnData, columns: list[str]) -> pd.Categorical:
+    """Return a section for each combination of values in `columns`, with a name such as "patient 3, ROI 2"."""
+    if len(columns) < 2:
+        return read_sections(adata, columns[0] if columns else None)
+    labels = [read_sections(adata, column) for column in columns]
+    _, first, codes = np.unique(group_codes(adata.obs, columns), return_index=True, return_inverse=True)
+    names = [", ".join(parts) for parts in zip(*(one[first] for one in labels), strict=True)]
+    return pd.Categorical.from_codes(codes, make_index_unique(pd.Index(names, dtype=object)))
 
 
-def resolve_library_key(
-    adata: AnnData, library_key: LibraryKey, points: NDArray[np.float64] | None, graph_key: str | None
-) -> str | None:
-    """Return the column of sections, if any, having checked that no edge will join two of them.
-
-    Without a `library_key`, stacked sections are an error, unless a stored graph already keeps them apart.
-    """
-    if library_key is False:
-        return None
-    columns = stacked_columns(adata, points) if library_key is None else [library_key]
-    if library_key is None and columns and graph_key is None:
-        raise ValueError(
-            f"The groups of `obs[{columns[0]!r}]` overlap in space, so they look like stacked sections. Pass "
-            f"`library_key={columns[0]!r}`, or `library_key=False` if they are one piece of tissue."
-        )
-    for column in columns if graph_key is not None else []:
-        codes = read_sections(adata, column).codes
-        if joining := _count_joining(read_graph(adata, str(graph_key)), codes):
-            raise ValueError(
-                f"`obsp[{graph_key!r}]` has {joining:,} edges that join different sections of "
-                f"`obs[{column!r}]`. Pass `graph='voronoi', library_key={column!r}` to build a graph for "
-                "each, or `library_key=False` if they are one piece of tissue."
-            )
-    return columns[0] if columns else None
+def _region_columns(adata: AnnData) -> list[str]:
+    """Return the column of a SpatialData's regions, if there are several and they are not fields of view."""
+    attrs = adata.uns.get(keys.SPATIALDATA_ATTRS)
+    column: Any = attrs.get("region_key") if isinstance(attrs, Mapping) else None
+    if column not in adata.obs or names_fields(column):
+        return []
+    return [str(column)] if adata.obs[column].nunique(dropna=False) > 1 else []
 
 
-def stacked_columns(adata: AnnData, points: NDArray[np.float64] | None) -> list[str]:
-    """Return the conventionally named columns whose groups overlap in space, the likeliest first."""
-    named = [column for name in _SECTION_COLUMNS for column in adata.obs if str(column).lower() == name]
-    groups = {column: pd.factorize(adata.obs[column], use_na_sentinel=False)[0] for column in named}
+def _other_coordinates(adata: AnnData) -> list[str]:
+    """Return the keys of `obsm` that could hold coordinates."""
     return [
-        column
-        for column, codes in groups.items()
-        if points is not None and codes.any() and groups_overlap(points, codes)
+        key
+        for key, entry in adata.obsm.items()
+        if key != keys.SPATIAL and entry.shape[1:] in [(2,), (3,)] and key not in _EMBEDDINGS
     ]
 
 
-def _count_joining(graph: Any, sections: NDArray[np.integer]) -> int:
-    return int(
-        ((np.repeat(sections, np.diff(graph.indptr)) != sections[graph.indices]) & (graph.data != 0)).sum()
-    )
+def _joins_fields(
+    adata: AnnData, key: str, local: NDArray[np.float64], columns: list[str], *, is_wanted: bool
+) -> bool:
+    """Say whether `obsm[key]` lays out as one tissue the fields of view that `columns` tell apart.
+
+    Sections are also moved side by side, for plots. So unless one tissue `is_wanted`, the groups must border on
+    each other or be called fields.
+    """
+    try:
+        points = read_points(adata, key)
+    except ValueError:
+        return False
+    fields = group_codes(adata.obs, columns)
+    some = slice(None, None, 1 + len(points) // _COMPARED_CELLS)
+    both = pd.DataFrame(np.hstack([local[some, :2], points[some, :2]]))
+    before, after = np.hsplit((both - both.groupby(fields[some]).transform("mean")).to_numpy(), 2)
+    misfit = after - before @ np.linalg.lstsq(before, after)[0]
+    if (misfit**2).sum() >= _MISFIT_OF_GLOBAL * (after**2).sum():
+        return False
+    remaining = stacked_columns(adata.obs, points)
+    sections = group_codes(adata.obs, remaining)
+    if sections.max() >= fields.max():
+        return False
+    if is_wanted or any(map(names_fields, columns)):
+        return True
+    near = Surroundings.of(points, sections)
+    return near.touch(fields[near.cells])

@@ -16,7 +16,7 @@ _TILE = {2: 2048, 3: 160}  # pixels along each axis, about four million in all
 
 def choose_systems(elements: Mapping[str, Any], coordinate_system: str | None) -> dict[str, str]:
     """Return the coordinate system for each element: one that all share, or else the first of its own."""
-    from spatialdata.transformations import get_transformation
+    from spatialdata.transformations import Identity, get_transformation
 
     offered = {name: list(get_transformation(element, get_all=True)) for name, element in elements.items()}
     if coordinate_system is not None:
@@ -26,6 +26,14 @@ def choose_systems(elements: Mapping[str, Any], coordinate_system: str | None) -
     shared = sorted(set.intersection(*map(set, offered.values())))
     if _DEFAULT_SYSTEM in shared or len(shared) == 1:
         return dict.fromkeys(elements, _DEFAULT_SYSTEM if _DEFAULT_SYSTEM in shared else shared[0])
+    # Visium HD's shapes are in the pixels of the full image, and scaled into the systems of the smaller ones.
+    unmoved = [
+        system
+        for system in shared
+        if all(isinstance(get_transformation(element, system), Identity) for element in elements.values())
+    ]
+    if len(unmoved) == 1:
+        return dict.fromkeys(elements, unmoved[0])
     if shared:
         raise ValueError(f"Choose a `coordinate_system`. The choices are: {listing(shared)}.")
     # Sections that were never aligned with each other.

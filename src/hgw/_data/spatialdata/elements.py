@@ -13,15 +13,12 @@ from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_key, check_slot_name, listing
 from hgw._data.inputs.containers import Data
 from hgw._data.inputs.labels import read_labels
-from hgw._data.inputs.space import LibraryKey
 from hgw._data.records import find_record
 from hgw._data.spatialdata.centroids import centroids, choose_systems
 from hgw._data.writing import write_record
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
-
-_ANNOTATION = "spatialdata_attrs"
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Annotation:
 
 def read_annotation(table: AnnData) -> Annotation | None:
     """Return how `table` annotates elements, or `None` where it annotates none."""
-    attrs = table.uns.get(_ANNOTATION)
+    attrs = table.uns.get(keys.SPATIALDATA_ATTRS)
     if not isinstance(attrs, Mapping):
         return None
     region_key, instance_key = attrs.get("region_key"), attrs.get("instance_key")
@@ -44,10 +41,8 @@ def read_annotation(table: AnnData) -> Annotation | None:
     return Annotation(str(region_key), str(instance_key), read_labels(table, str(region_key), "region_key"))
 
 
-def adopt_elements(
-    data: Data, table: AnnData, *, spatial_key: str, coordinate_system: str | None, library_key: LibraryKey
-) -> LibraryKey:
-    """Give `table` the centroids of the elements that it annotates, if need be; return the sections' column.
+def adopt_elements(data: Data, table: AnnData, *, spatial_key: str, coordinate_system: str | None) -> None:
+    """Give `table` the centroids of the elements that it annotates, if need be.
 
     Coordinates of the user's own are never replaced. Those that we stored are found afresh each time, since
     the elements may have moved.
@@ -58,9 +53,6 @@ def adopt_elements(
             raise ValueError("`coordinate_system` needs a SpatialData whose table annotates its elements.")
     elif wants_centroids(table, spatial_key, coordinate_system):
         store_centroids(data, table, annotation, spatial_key, coordinate_system)
-    if library_key is None and annotation is not None and len(annotation.regions.categories) > 1:
-        return annotation.region_key
-    return library_key
 
 
 def wants_centroids(table: AnnData, spatial_key: str, coordinate_system: str | None) -> bool:
@@ -137,22 +129,21 @@ def _match(table: AnnData, annotation: Annotation, found: Mapping[str, pd.DataFr
     points = np.empty((table.n_obs, widths.pop()))
     for code, (name, centres) in enumerate(found.items()):
         rows = np.flatnonzero(annotation.regions.codes == code)
-        points[rows] = match_rows(table, annotation, rows, name, centres)
+        ids = table.obs[annotation.instance_key].iloc[rows]
+        places = locate_instances(ids, centres.index)
+        if (lost := places < 0).any():
+            raise ValueError(
+                f"{lost.sum():,} ids in `obs[{annotation.instance_key!r}]` are missing from the element "
+                f"{name!r}, or occur there more than once: {listing(ids[lost], most=5)}. Drop those rows."
+            )
+        points[rows] = centres.to_numpy()[places]
     return points
 
 
-def match_rows(
-    table: AnnData, annotation: Annotation, rows: NDArray[np.integer], region: str, centres: pd.DataFrame
-) -> NDArray[np.float64]:
-    """Return the centroids of these `rows` of the table, by their instance ids and never by position."""
-    wanted, held = pd.Index(np.asarray(table.obs[annotation.instance_key].iloc[rows])), centres.index
+def locate_instances(ids: pd.Series, held: pd.Index) -> NDArray[np.intp]:
+    """Return where an element's index holds each of a table's `ids`; -1 unless it does so exactly once."""
+    wanted = pd.Index(np.asarray(ids))
     if not (pd.api.types.is_numeric_dtype(wanted) and pd.api.types.is_numeric_dtype(held)):
         wanted, held = wanted.astype(str), held.astype(str)
-    once = ~held.duplicated(keep=False)
-    places = held[once].get_indexer(wanted)
-    if (lost := places < 0).any():
-        raise ValueError(
-            f"{lost.sum():,} ids in `obs[{annotation.instance_key!r}]` are missing from the element "
-            f"{region!r}, or occur there more than once: {listing(wanted[lost], most=5)}. Drop those rows."
-        )
-    return centres.to_numpy()[once][places]
+    once = np.flatnonzero(~held.duplicated(keep=False))
+    return np.append(once, -1)[held[once].get_indexer(wanted)]

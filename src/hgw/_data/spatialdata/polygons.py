@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 
 from hgw._data import kinds
 from hgw._data.drawing import Places, read_places
-from hgw._data.inputs.arguments import listing
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.niches.patches import current_patches
 from hgw._data.records import find_record
-from hgw._data.spatialdata.centroids import own_centroids
-from hgw._data.spatialdata.elements import annotated_elements, match_rows, read_annotation
+from hgw._data.spatialdata.placement import place_section
 from hgw._data.writing import write_record
 from hgw._execution.pool import ordered_map
 from hgw._niches.describe.outlines import outline_patches
@@ -23,9 +20,6 @@ from hgw._niches.describe.outlines import outline_patches
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
     from spatialdata import SpatialData
-
-_PLANE = ("x", "y")
-_MISFIT = 0.01  # of a section's extent: tables often hold the centroids of nuclei, and shapes whole cells
 
 
 def outline_niches(
@@ -88,7 +82,9 @@ def write_polygons(
                 f"The SpatialData has another element named {name!r}. Choose another `key_added`."
             )
         if len(own):
-            placement = _placement(sdata, table, rows, places.points[rows, :2], params["coordinate_system"])
+            placement = place_section(
+                sdata, table, rows, places.points[rows, :2], params["coordinate_system"]
+            )
             elements[name] = ShapesModel.parse(
                 own.set_index("patch").rename_axis(None), transformations=placement
             )
@@ -110,45 +106,3 @@ def _element_names(key: str, sections: list[str]) -> list[str]:
     if len({name.lower() for name in safe}) < len(safe):
         safe = [f"{number}_{name}" for number, name in enumerate(safe, 1)]
     return [f"{key}_{name}" for name in safe]
-
-
-def _placement(
-    sdata: "SpatialData",
-    table: AnnData,
-    rows: NDArray[np.integer],
-    points: NDArray[np.float64],
-    system: str | None,
-) -> dict[str, Any]:
-    """Return the transformations that lay a section's coordinates on its cells, in each of their systems.
-
-    A table's coordinates may be those of its elements before any transformation, or after one of them.
-    Nothing records which, so they are compared with the centroids.
-    """
-    from spatialdata.models import get_axes_names
-    from spatialdata.transformations import Affine, Identity, get_transformation
-
-    annotation = read_annotation(table)
-    if system is not None or annotation is None:
-        return {system or "global": Identity()}
-    codes = annotation.regions.codes[rows]
-    largest = np.bincount(codes).argmax()
-    name = annotation.regions.categories[largest]
-    element = annotated_elements(sdata, annotation)[name]
-    own = match_rows(table, annotation, rows[codes == largest], name, own_centroids(element))
-    points = points[codes == largest]
-    axes = tuple(sorted(get_axes_names(element)))
-    own, plane = own[:, :2], np.ix_([0, 1, -1], [0, 1, -1])
-    matrices = {
-        system: one.to_affine_matrix(axes, axes)[plane]
-        for system, one in get_transformation(element, get_all=True).items()
-    }
-    frames = [np.eye(3), *matrices.values()]
-    misfits = [np.median(np.hypot(*(own @ frame[:2, :2].T + frame[:2, 2] - points).T)) for frame in frames]
-    if min(misfits) > _MISFIT * np.ptp(points, axis=0).max():
-        raise ValueError(
-            f"The table's coordinates are not those of {name!r} in any of its systems, {listing(matrices)}. "
-            "If the element has moved, run `hgw.pp.lift_hypergraph` again; else say where they lie with "
-            "`coordinate_system`."
-        )
-    back = np.linalg.inv(frames[int(np.argmin(misfits))])
-    return {system: Affine(matrix @ back, _PLANE, _PLANE) for system, matrix in matrices.items()}

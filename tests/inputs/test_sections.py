@@ -1,0 +1,129 @@
+"""Stacked images, and fields of view with local and global coordinates."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+import hgw
+from hgw._data.inputs.sections import stacked_columns
+from oracles import cells_at
+
+
+def image(rng, n, side=None):
+    """About `n` cells that take up room, with what a table says of each: none of it is a section."""
+    side = side or 10 * n**0.5
+    points = rng.uniform(0, side, (2 * n, 2))
+    points = np.delete(
+        points, KDTree(points).query_pairs(0.45 * side / n**0.5, output_type="ndarray")[:, 1], 0
+    )
+    points = points[np.argsort(points[:, 1])]
+    cells = {
+        "x": points[:, 0],
+        "y": points[:, 1],
+        "kind": rng.choice(list("abcde"), len(points)),
+        "layer": points[:, 0] // 30 % 3,
+        "area": rng.poisson(80, len(points)),
+        "number": np.arange(len(points)),
+        "batch": rng.integers(0, 2, len(points)),
+    }
+    return pd.DataFrame(cells)
+
+
+def stack(rng, sizes, side=None):
+    return pd.concat([image(rng, n, side).assign(Q=0.1 * i) for i, n in enumerate(sizes)], ignore_index=True)
+
+
+def found(table):
+    return stacked_columns(table, table[["x", "y"]].to_numpy())
+
+
+def n_pieces(adata):
+    return connected_components(adata.obsp["hypergraph_connectivities"])[0]
+
+
+@given(st.integers(0, 2**16), st.lists(st.integers(300, 1500), min_size=1, max_size=6))
+def test_stacked_images_are_found_under_any_name_and_nothing_else_is(seed, sizes):
+    table = stack(np.random.default_rng(seed), sizes).sample(frac=1, random_state=seed)
+    assert found(table) == (["Q"] if len(sizes) > 1 else [])
+
+
+@pytest.mark.parametrize("sizes", [[200] * 300, [8000, 400], [70_000] * 4])
+def test_many_unequal_and_large_images_are_found(sizes):
+    assert found(stack(np.random.default_rng(0), sizes)) == ["Q"]
+
+
+def test_the_images_are_chosen_over_their_donors_and_over_their_parts():
+    table = stack(np.random.default_rng(0), [400] * 12)
+    table["patient"] = np.minimum(np.rint(table["Q"] * 10), 10)  # one patient has two images
+    table["kind in image"] = table["kind"] + table["Q"].astype(str)
+    assert found(table) == ["Q"]
+
+
+def test_images_that_are_numbered_within_patients_are_sections_everywhere(caplog):
+    table = stack(np.random.default_rng(0), [400] * 6)
+    patient, roi = np.divmod(np.rint(table.pop("Q") * 10).astype(int).to_numpy(), 2)
+    adata = cells_at(table[["x", "y"]].to_numpy(), who=patient, where=roi, niche=table["kind"].to_numpy())
+    assert len(hgw.pl.niche_map(adata)) == 6
+    hgw.pp.lift_hypergraph(adata)
+    assert "6 groups of `obs['where']` and `obs['who']`" in caplog.text
+    assert n_pieces(adata) == len(hgw.pl.niche_map(adata)) == 6
+    assert set(hgw.get.niche_polygons(adata)["section"]) == {f"{r}, {p}" for r in range(2) for p in range(3)}
+
+
+def test_the_rows_of_an_array_and_the_numbers_of_cells_in_fields_are_not_sections():
+    row, column = np.indices((60, 60)).reshape(2, -1)
+    assert (
+        found(
+            pd.DataFrame({"x": column + row % 2 / 2, "y": row * 0.866, "a": row, "b": 2 * column + row % 2})
+        )
+        == []
+    )
+    table = image(np.random.default_rng(0), 20_000)
+    table["fov"] = table["x"] // 150 * 100 + table["y"] // 150
+    assert found(table.assign(number=table.groupby("fov").cumcount())) == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["domains/starmap_mpfc", "domains/visium_dlpfc", "domains/st_fetal_heart", "cohorts/damond2019_t1d_imc"],
+)
+def test_real_sections_are_found_without_their_name_and_a_single_one_has_none(public_data, name):
+    adata = ad.read_h5ad(public_data / f"{name}.h5ad", backed="r")
+    obs, points = adata.obs, np.asarray(adata.obsm["spatial"], float)
+    adata.file.close()
+    unnamed, is_first = obs.set_axis(range(obs.shape[1]), axis=1), obs["section"] == obs["section"].iloc[0]
+    assert list(obs.columns[stacked_columns(unnamed, points)]) == ["section"]
+    assert stacked_columns(unnamed[is_first], points[is_first]) == []
+
+
+def fields(n_slides=1, gap=0):
+    """Slides of four fields each, whose y axes point the other way in the global coordinates."""
+    table = stack(np.random.default_rng(0), [1600] * n_slides, side=400)
+    points = table[["x", "y"]].to_numpy()
+    adata = cells_at(points % 200, part=(points // 200) @ [2, 1], glass=table["Q"].to_numpy())
+    adata.obsm["stitched"] = (points + gap * (points // 200)) * [0.12, -0.12]
+    return adata
+
+
+@pytest.mark.parametrize(("library_key", "n_slides"), [(None, 1), (False, 1), (None, 2), ("glass", 2)])
+def test_fields_of_view_become_one_tissue_in_the_global_coordinates(library_key, n_slides, caplog):
+    adata = fields(n_slides)
+    hgw.pp.lift_hypergraph(adata, library_key=library_key)
+    assert "global coordinates in `obsm['stitched']`" in caplog.text
+    expected = cells_at(adata.obsm["stitched"], glass=adata.obs["glass"].to_numpy())
+    hgw.pp.lift_hypergraph(expected, library_key="glass")
+    assert (adata.obsp["hypergraph_incidence"] != expected.obsp["hypergraph_incidence"]).nnz == 0
+    assert np.size(hgw.pl.niche_map(adata, color="part")) == n_slides
+
+
+@pytest.mark.parametrize(("gap", "library_key"), [(100, None), (0, "part")])
+def test_sections_laid_side_by_side_and_fields_that_the_user_names_stay_sections(gap, library_key):
+    adata = fields(gap=gap)
+    hgw.pp.lift_hypergraph(adata, library_key=library_key)
+    params = adata.uns["hypergraph"]["params"]
+    assert (params["library_key"], params["spatial_key"]) == ("part", "spatial")

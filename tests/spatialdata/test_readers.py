@@ -1,0 +1,123 @@
+"""What spatialdata-io and squidpy really return, through niches, plots and polygons."""
+
+import warnings
+import zipfile
+
+import numpy as np
+import pytest
+import shapely
+import spatialdata as sd
+import squidpy as sq
+from scipy.sparse.csgraph import connected_components
+from sklearn.metrics import adjusted_rand_score
+
+import hgw
+import instruments
+
+sdio = pytest.importorskip("spatialdata_io")
+
+NO_IMAGES = {"transcripts": False, "morphology_focus": False, "aligned_images": False}
+CELLS = instruments.Tissue.new().pixels + 0.5
+
+
+def quietly(reader, *arguments, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return reader(*arguments, **options)
+
+
+def check_niches(data, table, **which):
+    """The two halves are found in one piece of tissue, and drawn in one panel."""
+    hgw.tl.niches(data, n_clusters=2, **which)
+    assert connected_components(table.obsp["hypergraph_connectivities"])[0] == 1
+    assert adjusted_rand_score(instruments.is_left(CELLS[:, 0]), table.obs["niche"]) > 0.8
+    assert np.size(hgw.pl.niche_map(data, **which)) == 1
+
+
+def check_polygons(sdata, table, system, points):
+    shapes = sd.transform(sdata["niche_polygons"], to_coordinate_system=system)
+    assert set(shapes["niche"]) == {"0", "1"}
+    for niche, shape in shapes.dissolve("niche", observed=True).geometry.items():
+        assert list(shapely.contains_xy(shape, *points.T)) == list(table.obs["niche"] == niche)
+
+
+def features_of(table):
+    return list(table.uns["niche_features"]["columns"]["name"])
+
+
+@pytest.mark.parametrize(
+    ("options", "stated_system"),
+    [
+        ({"gex_only": False}, None),
+        ({"cells_labels": False}, None),
+        ({"cells_as_circles": True}, None),
+        ({}, "global"),
+    ],
+)
+def test_xenium(tmp_path, options, stated_system):
+    instruments.write_xenium(tmp_path)
+    sdata = quietly(sdio.xenium, tmp_path, **NO_IMAGES, **options)
+    check_niches(sdata, sdata["table"])
+    assert features_of(sdata["table"]) == instruments.GENES + ["CD45"] * ("gex_only" in options)
+    hgw.tl.niche_polygons(sdata, coordinate_system=stated_system)
+    check_polygons(sdata, sdata["table"], "global", CELLS)
+
+
+@pytest.mark.parametrize("library_key", [None, False])
+def test_cosmx(tmp_path, library_key):
+    instruments.write_cosmx(tmp_path)
+    sdata = quietly(sdio.cosmx, tmp_path, transcripts=False)
+    table = sdata["table"]
+    hgw.pp.lift_hypergraph(sdata, library_key=library_key)
+    assert table.uns["hypergraph"]["params"]["spatial_key"] == "global"
+    check_niches(sdata, table)
+    assert features_of(table) == instruments.GENES
+    hgw.tl.niche_polygons(sdata)
+    check_polygons(sdata, table, "global", table.obsm["global"])
+    assert "1" not in sd.transformations.get_transformation(sdata["niche_polygons"], get_all=True)
+
+
+def test_merscope(tmp_path):
+    instruments.write_merscope(tmp_path)
+    sdata = quietly(sdio.merscope, tmp_path, transcripts=False, mosaic_images=False)
+    check_niches(sdata, sdata["table"])
+    hgw.tl.niche_polygons(sdata)
+    to_pixels = instruments.MERSCOPE_TO_PIXELS
+    check_polygons(sdata, sdata["table"], "global", CELLS @ to_pixels[:2, :2].T + to_pixels[:2, 2])
+
+
+@pytest.mark.parametrize("table_key", ["square_008um", "cell_segmentations"])
+def test_visium_hd(tmp_path, table_key):
+    instruments.write_visium_hd(tmp_path)
+    sdata = quietly(sdio.visium_hd, tmp_path)
+    check_niches(sdata, sdata[table_key], table_key=table_key)
+    hgw.tl.niche_polygons(sdata, table_key=table_key)
+    points = instruments.Tissue.new(jitter=0).pixels if table_key == "square_008um" else CELLS
+    check_polygons(sdata, sdata[table_key], "hd_downscaled_hires", points * instruments.HIRES_SCALE)
+
+
+def test_squidpys_readers(tmp_path):
+    instruments.write_cosmx(tmp_path)
+    instruments.write_merscope(tmp_path)
+    cosmx = quietly(
+        sq.read.nanostring, tmp_path, counts_file="run_exprMat_file.csv", meta_file="run_metadata_file.csv"
+    )
+    merscope = quietly(
+        sq.read.vizgen, tmp_path, counts_file="cell_by_gene.csv", meta_file="cell_metadata.csv"
+    )
+    for adata, key in [(cosmx, "spatial_fov"), (merscope, "spatial")]:
+        check_niches(adata, adata)
+        polygons = hgw.get.niche_polygons(adata).dissolve("niche", observed=True).geometry
+        assert list(shapely.contains_xy(polygons["0"], *adata.obsm[key].T)) == list(adata.obs["niche"] == "0")
+
+
+def test_real_cosmx_fields_are_joined_only_along_their_seam(public_data, tmp_path):
+    with zipfile.ZipFile(public_data / "vendor/cosmx_lung.zip") as archive:
+        archive.extractall(tmp_path)
+    files = {
+        "counts_file": "small_lung_p9s1_exprMat_file.csv",
+        "meta_file": "small_lung_p9s1_metadata_file.csv",
+    }
+    adata = quietly(sq.read.nanostring, tmp_path / "NanostringCosMx", **files)
+    hgw.pp.lift_hypergraph(adata, library_key=False)
+    first, second = adata.obs["fov"].to_numpy()[np.array(adata.obsp["hypergraph_connectivities"].nonzero())]
+    assert 0 < np.mean(first != second) < 0.01
