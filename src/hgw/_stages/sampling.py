@@ -1,12 +1,13 @@
 """Giving donors an equal say, however many cells each has."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 _FULL_WEIGHT = 0.25  # of the median donor's cells; above it, donors differ by more than sampling adds
 
 
-def donor_weights(sizes: NDArray[np.integer]) -> NDArray[np.float64]:
+def donor_weights(sizes: NDArray[np.number]) -> NDArray[np.float64]:
     """Return 1 for each donor, or less for one with far fewer cells than is usual in the cohort."""
     return np.minimum(1, sizes / (_FULL_WEIGHT * np.median(sizes)))
 
@@ -14,7 +15,7 @@ def donor_weights(sizes: NDArray[np.integer]) -> NDArray[np.float64]:
 def cross_groups(outer: NDArray[np.integer], inner: NDArray[np.integer]) -> NDArray[np.intp]:
     """Return a number for each pair of two groupings that occurs, in the order of `outer`, then `inner`."""
     pairs = outer.astype(np.int64) * (int(inner.max()) + 2) + inner
-    return np.unique(pairs, return_inverse=True)[1]
+    return pd.factorize(pairs, sort=True)[0]
 
 
 def a_member_of_each(groups: NDArray[np.integer]) -> NDArray[np.intp]:
