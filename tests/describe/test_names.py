@@ -81,3 +81,19 @@ def test_renaming_in_place_keeps_the_tree(tissue):
     with pytest.raises(ValueError, match="another kind of result"):
         hgw.tl.name_niches(tissue, niche_key="niche_2", key_added="niche")
     np.testing.assert_array_equal(tissue.obs["niche"].cat.codes, codes)
+
+
+def test_types_with_a_plus_are_joined_by_another_sign(tissue):
+    plain = names(tissue)
+    tissue.obs["cell_type"] = tissue.obs["cell_type"].cat.rename_categories(lambda name: f"{name}+ T")
+    assert any(" + " in name for name in plain)
+    assert [name.replace("+ T", "").replace(" & ", " + ") for name in names(tissue)] == plain
+    assert not any(" + " in name for name in names(tissue))
+
+
+def test_genes_named_by_ids_lend_their_symbols(tissue):
+    tissue.obs = tissue.obs[["section", "niche"]]
+    expected = names(tissue)
+    tissue.var["feature_name"] = tissue.var_names
+    tissue.var_names = [f"ENSMUSG{number:011d}" for number in range(tissue.n_vars)]
+    assert names(tissue) == expected

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-# A spreadsheet runs a field that starts with one of these, full-width too, unless it is a number.
-_FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-=+@\uff0d\uff1d\uff0b\uff20]|[\t\r])")
+from hgw.io._spreadsheets import as_text
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write `table` without its index, with the byte-order mark from which Excel knows UTF-8."""
-    safe = pd.DataFrame({_as_text(str(name)): _column(column) for name, column in table.items()})
+    safe = pd.DataFrame({as_text(str(name)): _column(column) for name, column in table.items()})
     # Text is quoted, or a spreadsheet that splits at semicolons could find a formula within a name.
     safe.to_csv(path, index=False, encoding="utf-8-sig", quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
@@ -22,8 +21,4 @@ def _column(column: pd.Series) -> pd.Series:
         return column.astype(str).astype(float)
     if column.dtype.kind in "iuf":
         return column
-    return column.map(lambda value: _as_text(str(value)), na_action="ignore")
-
-
-def _as_text(name: str) -> str:
-    return f"'{name}" if _FORMULA.match(name) else name
+    return column.map(lambda value: as_text(str(value)), na_action="ignore")

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 SPATIAL = "spatial"
+UNIT = "spatial_unit"
+PIXEL_SIZE = "spatial_pixel_size"
+OBSERVATION = "spatial_observation"
 SQUIDPY_GRAPH = "spatial_connectivities"
 SQUIDPY_RECORD = "spatial_neighbors"
 SPATIALDATA_ATTRS = "spatialdata_attrs"

@@ -92,7 +92,7 @@ NAMES = _declare(Kind(
 PATCHES = _declare(Kind(
     "patches", "hgw.tl.niche_patches", ANNOTATION, obs=("{}",), sources=("niche_key",), columns=("niche_key",),
 ))
-POLYGONS = _declare(Kind("polygons", "hgw.tl.niche_polygons", SUMMARY, sources=("niche_key",)))
+POLYGONS = _declare(Kind("polygons", "hgw.tl.niche_polygons", SUMMARY, sources=("niche_key",), columns=("niche_key",)))
 
 ABUNDANCE = _declare(Kind(
     "abundance", "hgw.tl.niche_abundance", SUMMARY, "niche_abundance",

@@ -115,17 +115,24 @@ def describe_inputs(adata: AnnData, record: Record) -> dict[str, Any]:
     return inputs
 
 
-def rename_labels(adata: AnnData, column: str, labels: pd.Categorical, names: Mapping[str, str]) -> None:
-    """Replace a column by `labels`, the same groups under other `names`. What was current stays so."""
+def replace_labels(
+    adata: AnnData, column: str, labels: pd.Categorical, names: Mapping[str, str], *, by_hand: bool
+) -> None:
+    """Replace a column by `labels`, in which each group has one of the new `names`.
+
+    If no two groups were merged, what was current stays so. Names given `by_hand` make the column the user's.
+    """
     _upgrade_records(adata)
+    is_merged = len(set(names.values())) < len(names)
     current = {
         key: dict(record)
         for key, record in all_records(adata).items()
-        if "input_columns" in record
+        if not is_merged
+        and "input_columns" in record
         and record["params"].get("niche_key") == column
         and why_outdated(adata, record, allow_subset=False) is None
     }
-    owner = find_owner(adata, "obs", column)
+    owner = None if by_hand else find_owner(adata, "obs", column)
     was_ours = owner is not None and is_as_written(adata, owner[1], column)
     adata.obs[column] = labels
     for key, record in current.items():
@@ -137,6 +144,7 @@ def rename_labels(adata: AnnData, column: str, labels: pd.Categorical, names: Ma
     if owner is not None and was_ours:
         key, record = owner[0], dict(owner[1])
         adata.uns[key] = record | {"written": {**record["written"], column: tally([adata.obs[column]])}}
+    _remove_annotations(adata, column)
 
 
 def _refusal(key: str, what: str) -> ValueError:
@@ -207,7 +215,7 @@ def _remove_annotations(adata: AnnData, source: str) -> None:
     """Remove what described an earlier `source`, and in turn what described that."""
     for key, record in all_records(adata).items():
         describes_source = kind_of(record).lifetime is ANNOTATION and source in list(record["sources"])
-        if describes_source and key in adata.uns and (source not in adata.uns or why_outdated(adata, record)):
+        if describes_source and key in adata.uns and (source not in adata.obs or why_outdated(adata, record)):
             _clear_slots(adata, key, kind_of(record))
             drop_palette(adata, key)
             del adata.uns[key]

@@ -120,6 +120,17 @@ def dot(color: str, marker: str = "o", size: float = 6) -> Line2D:
     return Line2D([], [], color=color, marker=marker, markersize=size, markeredgewidth=0, linestyle="")
 
 
+def legend_size(names: Sequence[object], height: float) -> tuple[float, float]:
+    """Return about how many inches wide and high the legend of these names is, beside panels of this height."""
+    n_rows = _legend_rows(len(names), height)
+    widest = 0.3 + 0.065 * max((len(str(name)) for name in names), default=0)
+    return math.ceil(len(names) / n_rows) * widest, (min(len(names), n_rows) + 2) * _LEGEND_ROW
+
+
+def _legend_rows(n_names: int, height: float) -> int:
+    return max(_FEWEST_LEGEND_ROWS, int(height / _LEGEND_ROW) - 1, math.ceil(n_names / 5))
+
+
 def add_legend(
     panels: Panels,
     handles: Sequence[Artist],
@@ -132,7 +143,7 @@ def add_legend(
     if (more := len(names) - _MOST_LEGEND_ENTRIES) > 0:
         handles = [*handles[:_MOST_LEGEND_ENTRIES], dot("none")]
         names = [*names[:_MOST_LEGEND_ENTRIES], f"and {more:,} more"]
-    n_rows = max(_FEWEST_LEGEND_ROWS, int(panels.height / _LEGEND_ROW) - 1, math.ceil(len(names) / 5))
+    n_rows = _legend_rows(len(names), panels.height)
     widest = max((one.get_markersize() for one in handles if isinstance(one, Line2D)), default=0) / FONT
     ax = panels.corner
     legend = ax.legend(

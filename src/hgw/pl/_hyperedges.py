@@ -14,6 +14,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from hgw._data.drawing import read_noun
+from hgw._data.drawing import read_unit
 from hgw._data import keys
 from hgw._data.drawing import Places, read_lifted, read_places
 from hgw._data.inputs.arguments import as_list, check_integer, listing
@@ -36,7 +38,7 @@ def hyperedges(
     section: str | None = None,
     max_cells: int = 1500,
     plane: Literal["xy", "xz", "yz"] = "xy",
-    unit: str = "units",
+    unit: str | None = None,
     key: str = keys.HYPERGRAPH,
     table_key: str | None = None,
     ax: Axes | None = None,
@@ -57,7 +59,7 @@ def hyperedges(
     plane
         The side from which 3-D tissue is seen.
     unit
-        The unit of the coordinates, such as `"µm"`, for the scale bar.
+        The unit of the coordinates, such as `"µm"`, for the scale bar; by default the reader's.
     key
         The `key_added` of the lift.
     table_key
@@ -88,9 +90,9 @@ def hyperedges(
     members = [incidence[[centre]].indices for centre in centres]  # a lift's matrix is symmetric
     shown = np.unique(np.concatenate([shown, *members]))
 
-    part = f"{len(shown):,} of {len(rows):,} cells" if len(shown) < len(rows) else ""
+    part = f"{len(shown):,} of {len(rows):,} {read_noun(adata)}s" if len(shown) < len(rows) else ""
     title = ", ".join(filter(None, [literal(name), part]))
-    panels, (spacing,) = open_tissue(ax, [points[shown]], [title], unit=unit)
+    panels, (spacing,) = open_tissue(ax, [points[shown]], [title], unit=unit or read_unit(adata, places.spatial_key))
     (ax,) = panels.axes
     width = float(np.clip(25 / np.sqrt(len(shown)), 0.1, 0.8))
     dense = len(shown) > 10_000
@@ -115,7 +117,7 @@ def hyperedges(
         draw_discs(ax, points[own], color, 0.5 * spacing, zorder=4)
         ax.plot(*points[centre], "*", color=color, markersize=star, mec="black", mew=0.5, zorder=5)
         handles.append(dot(color, "*", 9))
-        names.append(f"around {adata.obs_names[centre]} ({len(own):,} cells)")
+        names.append(f"around {adata.obs_names[centre]} ({len(own):,} {read_noun(adata)}s)")
     add_legend(panels, handles, names)
     return panels.finish_one()
 

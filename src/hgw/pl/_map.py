@@ -1,12 +1,25 @@
 """Niches, or anything else, on the tissue."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
 
+import numbers
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+from hgw._data.inputs.arguments import check_key
+from hgw._data.images import find_images
+from hgw.pl._image import draw_image
+from hgw._data.drawing import read_unit
+from hgw._data.inputs.arguments import as_list
+from hgw._data.inputs.labels import read_labels
+from hgw._data.palettes import in_palette_order
+from hgw.pl._figure import Panels, legend_size
+from hgw.pl._scatter import Categories, Paint
 from hgw._data import keys
 from hgw._data.drawing import read_places
 from hgw._data.inputs.containers import Data, editing
@@ -21,14 +34,21 @@ from hgw.pl._tissue import open_tissue, project
 
 _MOST_PANELS = 400
 _COVERING = 1.15  # discs this much wider than the spacing close the gaps of a lattice
+_ON_IMAGE = 0.8  # and discs this much narrower let an image show between them
+_ALPHA_ON_IMAGE = 0.7
+_COLOR_BAR = (0.7, 1.3)  # inches, with its labels
+_LOWEST_PANEL = 2.2  # inches: about the least that a panel of one section gets in a list of colours
 
 
 def niche_map(
     data: Data,
     *,
-    color: str = keys.NICHE,
+    color: str | Sequence[str] = keys.NICHE,
     sections: str | Sequence[str] | None = None,
     groups: str | Sequence[str] | None = None,
+    condition_key: str | None = None,
+    image: bool | str = True,
+    alpha: float | None = None,
     library_key: LibraryKey = None,
     spatial_key: str | None = None,
     plane: Literal["xy", "xz", "yz"] = "xy",
@@ -38,7 +58,7 @@ def niche_map(
     vmax: float | None = None,
     size: float = 1,
     same_scale: bool | None = None,
-    unit: str = "units",
+    unit: str | None = None,
     n_columns: int | None = None,
     table_key: str | None = None,
     ax: Target = None,
@@ -50,11 +70,19 @@ def niche_map(
     data
         An AnnData, or a SpatialData with a table.
     color
-        A column of `obs`, such as the niches, or a gene.
+        A column of `obs`, such as the niches, or a gene. Of a list, each gets a row of panels, or one
+        panel where there is one section.
     sections
         The sections to show, up to 400; by default all.
     groups
-        The categories of `color` to show; the others are grey.
+        The categories of `color` to show; the others are grey, or left out over an image.
+    condition_key
+        A column of `obs`, such as the stage of disease, by which to order the panels and title them.
+    image
+        Whether to draw the tissue's image under the cells, if there is one; or the name of an image. It is taken
+        from a SpatialData, or from Visium's `uns["spatial"]`. Of a fluorescence image, the first channel is shown.
+    alpha
+        The opacity of the cells, from 0 to 1. By default 0.7 over an image, and otherwise 1.
     library_key
         The column of `obs` that names each cell's section; by default the lift's. `False` gives one panel.
     spatial_key
@@ -70,13 +98,14 @@ def niche_map(
     same_scale
         Whether all panels share a scale; by default if the sections are alike in size.
     unit
-        The unit of the coordinates, such as `"µm"`, for the scale bar.
+        The unit of the coordinates, such as `"µm"`, for the scale bar. By default the one that the reader
+        recorded.
     n_columns
         Panels in a row.
     table_key
         The table of a SpatialData that has several.
     ax
-        An Axes for each section, or one to divide among them.
+        An Axes for each panel, or one to divide among them.
 
     Returns
     -------
@@ -91,22 +120,82 @@ def niche_map(
     2
     """
     check_size(size)
+    if not (alpha is None or (isinstance(alpha, numbers.Real) and 0 <= alpha <= 1)):
+        raise ValueError(f"`alpha` must be a number from 0 to 1, not {alpha!r}.")
+    colors = as_list(color) or [color]
     with editing(data, table_key, copy=False) as (adata, _):
-        lift = lift_behind(adata, str(color))
+        lift = lift_behind(adata, str(colors[0]))
         if find_record(adata, lift) is None:
             adopt_elements(data, adata, spatial_key=spatial_key or keys.SPATIAL, coordinate_system=None)
         places = read_places(adata, lift, library_key, spatial_key)
         points, chosen = project(places.points, plane), places.choose(sections, "sections")
-        if len(chosen) > _MOST_PANELS:
-            raise ValueError(
-                f"There are {len(chosen):,} sections. Choose up to {_MOST_PANELS} with `sections`."
-            )
-        paint = read_paint(adata, color, layer=layer, groups=groups, cmap=cmap, vmin=vmin, vmax=vmax)
-    parts, shown = [points[rows] for rows in chosen.values()], np.concatenate(list(chosen.values()))
+        if len(chosen) * len(colors) > _MOST_PANELS:
+            most = _MOST_PANELS // len(colors)
+            raise ValueError(f"There are {len(chosen):,} sections. Choose up to {most} with `sections`.")
+        titles = _titles(adata, chosen, condition_key)
+        paints = _read_paints(adata, colors, groups, layer=layer, cmap=cmap, vmin=vmin, vmax=vmax)
+    name = image if isinstance(image, str) else None
+    images = {one: find_images(data, adata, places, one, name) if image and plane == "xy" else [] for one in titles}
+    if name is not None and not any(images.values()):
+        raise ValueError(f"`image`: {name!r} does not lie under these cells.")
+
+    cells, shown = [chosen[one] for one in titles], np.concatenate(list(chosen.values()))
     panels, spacings = open_tissue(
-        ax, parts, list(map(literal, chosen)), n_columns=n_columns, unit=unit, same_scale=same_scale
+        ax,
+        [points[rows] for rows in cells] * len(paints),
+        list(titles.values()) * len(paints),
+        unit=unit or read_unit(adata, places.spatial_key),
+        same_scale=same_scale,
+        **_grid(paints, len(titles), n_columns),
     )
-    for panel, part, rows, spacing in zip(panels.axes, parts, chosen.values(), spacings, strict=True):
-        draw_cells(panel, part, rows, paint, size * _COVERING * spacing, as_image=len(shown) > MOST_DISCS)
-    paint.add_key(panels, shown)
+    as_image = len(shown) * len(paints) > MOST_DISCS
+    for number, paint in enumerate(paints):
+        axes = panels.axes[number * len(titles) : (number + 1) * len(titles)]
+        for panel, section, rows, spacing in zip(axes, titles, cells, spacings, strict=False):
+            for tile in images[section]:
+                draw_image(panel, tile)
+            width, opacity = (_ON_IMAGE, _ALPHA_ON_IMAGE) if images[section] else (_COVERING, 1)
+            rows = rows[~paint.missing(rows)] if images[section] else rows
+            if len(rows):
+                opacity = opacity if alpha is None else alpha
+                draw_cells(panel, points[rows], rows, paint, size * width * spacing, as_image=as_image, alpha=opacity)
+        height = axes[-1].bbox.height / axes[-1].figure.dpi
+        paint.add_key(panels if len(paints) == 1 else Panels(axes, axes[-1], height, None), shown)
     return panels.finish()
+
+
+def _titles(adata: AnnData, sections: dict[str, NDArray[np.intp]], condition_key: str | None) -> dict[str, str]:
+    """Return each section's title, in the order of the panels."""
+    if condition_key is None:
+        return {name: literal(name) for name in sections}
+    labels = read_labels(adata, condition_key, "condition_key", allow_missing=True)
+    conditions = in_palette_order(adata, condition_key, labels)
+    found = {name: conditions[rows].unique().dropna().sort_values() for name, rows in sections.items()}
+    order = sorted(found, key=lambda name: min(found[name].codes, default=len(conditions.categories)))
+    titles = {name: ", ".join(found[name]) if len(found[name]) <= 3 else "several" for name in order}
+    return {name: literal(f"{title}\n{name}".strip()) for name, title in titles.items()}
+
+
+def _read_paints(adata: AnnData, colors: list[str], groups: Any, **scale: Any) -> list[Paint]:
+    """Return the cells' colours for each entry of `color`. Of several, `groups` goes with those that have them."""
+    if len(colors) == 1 or groups is None:
+        return [read_paint(adata, color, groups=groups, **scale) for color in colors]
+    paints, wanted = [read_paint(adata, color, **scale) for color in colors], list(map(str, as_list(groups)))
+    names = [paint.names if isinstance(paint, Categories) else [] for paint in paints]
+    for group in wanted:
+        check_key("groups", group, sum(names, []), "the categories of `color`")
+    return [
+        read_paint(adata, color, groups=own) if (own := [one for one in wanted if one in theirs]) else paint
+        for color, paint, theirs in zip(colors, paints, names, strict=True)
+    ]
+
+
+def _grid(paints: list[Paint], n_sections: int, n_columns: int | None) -> dict[str, Any]:
+    """Return the arrangement of panels that leaves room for the key of each paint."""
+    if len(paints) == 1:
+        return {"n_columns": n_columns}
+    sizes = [legend_size(one.names, _LOWEST_PANEL) if isinstance(one, Categories) else _COLOR_BAR for one in paints]
+    width, height = np.max(sizes, axis=0)
+    if n_sections > 1:
+        return {"n_columns": n_sections, "row_height": height}
+    return {"n_columns": n_columns or 3, "gap": max(width, *(0.07 * len(one.title) for one in paints)) + 0.15, "row_height": height}

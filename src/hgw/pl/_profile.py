@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.drawing import lift_coordinates
+from hgw._data.drawing import read_unit
 from hgw._data import keys
 from hgw._data.inputs.arguments import as_list, check_integer
 from hgw._data.inputs.containers import Data, get_table
@@ -169,7 +172,7 @@ def niche_markers(
 def niche_scales(
     data: Data,
     *,
-    unit: str = "units",
+    unit: str | None = None,
     niche_key: str = keys.NICHE,
     table_key: str | None = None,
     n_jobs: int | None = None,
@@ -182,7 +185,7 @@ def niche_scales(
     data
         An AnnData or SpatialData with niches, after :func:`hgw.tl.niches` or :func:`hgw.pp.lift_hypergraph`.
     unit
-        The unit of the coordinates, such as `"µm"`. Without coordinates the axis shows steps.
+        The unit of the coordinates, such as `"µm"`; by default the reader's. Without coordinates the axis shows steps.
     niche_key
         The column of `obs` with the niches.
     table_key
@@ -208,6 +211,7 @@ def niche_scales(
     table = tables.niche_scales(adata, niche_key=niche_key, n_jobs=n_jobs)
     column = "length" if (table["length"] > 0).any() else "scale"
     table = table.sort_values(column, ignore_index=True)
+    unit = unit or read_unit(adata, lift_coordinates(adata, lift_behind(adata, niche_key)))
     label = f"Length at which it stands out ({literal(unit)})" if column == "length" else "Diffusion steps"
     niches, drawn = list(table["niche"]), table[np.isfinite(table[column])]
     panels = open_rows(ax, adata, niche_key, niches, 3, x=label, row=0.24)

@@ -161,7 +161,7 @@ def check_size(size: float) -> None:
 
 
 def draw_cells(
-    ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, *, as_image: bool
+    ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, *, as_image: bool, alpha: float = 1
 ) -> None:
     """Draw the cells `rows`, which lie at `points`, in a framed Axes, as discs of a `diameter` in data units.
 
@@ -179,9 +179,9 @@ def draw_cells(
         pixel = max(
             an_inch / _PIXELS_AN_INCH, np.abs(ax.viewLim.size).max() / _MOST_PIXELS_A_SIDE, diameter / 6
         )
-        _draw_image(ax, points, rows, order, paint, diameter, pixel)
+        _draw_pixels(ax, points, rows, order, paint, diameter, pixel, alpha)
     else:
-        draw_discs(ax, points[order, :2], paint.rgba(rows[order]), diameter)
+        draw_discs(ax, points[order, :2], paint.rgba(rows[order]) * [1, 1, 1, alpha], diameter)
 
 
 def draw_discs(ax: Axes, points: Points, colors: Any, diameter: float, zorder: float = 1) -> PathCollection:
@@ -201,7 +201,7 @@ def draw_discs(ax: Axes, points: Points, colors: Any, diameter: float, zorder: f
     return discs
 
 
-def _draw_image(
+def _draw_pixels(
     ax: Axes,
     points: Points,
     rows: NDArray[np.intp],
@@ -209,6 +209,7 @@ def _draw_image(
     paint: Paint,
     diameter: float,
     pixel: float,
+    alpha: float,
 ) -> None:
     """Give each pixel the colour of the last cell in it, or else of the nearest whose disc reaches it."""
     low, high = bounds(points)
@@ -218,7 +219,7 @@ def _draw_image(
     on_top = np.full(height * width, -1)
     np.maximum.at(on_top, (y * width + x)[order], np.arange(len(order)))
     image, filled = np.zeros((height * width, 4), np.uint8), on_top >= 0
-    image[filled] = np.rint(255 * paint.rgba(rows[order[on_top[filled]]]))
+    image[filled] = np.rint(255 * paint.rgba(rows[order[on_top[filled]]]) * [1, 1, 1, alpha])
     distances, (row, column) = distance_transform_edt(~filled.reshape(height, width), return_indices=True)
     image = image.take(row * width + column, axis=0)
     # Cells were moved to the middles of their pixels, which would otherwise open gaps between them.

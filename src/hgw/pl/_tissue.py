@@ -18,7 +18,8 @@ _PLANES = {"xy": [0, 1, 2], "xz": [0, 2, 1], "yz": [1, 2, 0]}
 _SPACING_SAMPLE, _SPACING_NEIGHBOURS = 1500, 10
 _FEWEST_CELLS_ACROSS = 15
 _PANELS_IN_A_ROW = 5
-_ALIKE_WITHIN = 1.6
+_ALIKE_WITHIN = 1.6  # times the median section's size, up to which all panels share a scale
+_TITLE_LINE = 0.15  # inches
 
 
 def project(points: Points, plane: str) -> Points:
@@ -50,10 +51,12 @@ def open_tissue(
     unit: str,
     gap: float = 0.1,
     same_scale: bool | None = None,
+    row_height: float = 0,
 ) -> tuple[Panels, list[float]]:
     """Frame a panel for each section. Return them, and the spacing of each one's cells.
 
-    By default they share a scale, unless that would leave the typical section small in its panel.
+    By default they share a scale, unless that would leave the typical section small in its panel. Rows
+    of panels are at least `row_height` inches apart.
     """
     n, spans = len(sections), np.array([np.ptp(bounds(points), axis=0) for points in sections])
     lengths = np.where(spans.any(axis=1), spans.max(axis=1), spans.max() or 1)
@@ -71,9 +74,8 @@ def open_tissue(
         in_a_row = n * shape[0] <= _PANELS_IN_A_ROW + 0.5
         n_columns = n if in_a_row else math.ceil(n / max(1, round(math.sqrt(n / 1.5) * shape[0])))
     width, height = shape * max(1.1, 4 / n**0.4)
-    panels = open_panels(
-        ax, (width, height), n, n_columns=n_columns, gaps=(gap, 0.25 if same_scale else 0.42)
-    )
+    below = (0.25 if same_scale else 0.42) + _TITLE_LINE * min(title.count("\n") for title in titles)
+    panels = open_panels(ax, (width, height), n, n_columns=n_columns, gaps=(gap, max(below, row_height - height)))
     bottom_left = min(panels.axes, key=lambda one: (round(one.bbox.y0), one.bbox.x0))
     for panel, points, span, title in zip(panels.axes, sections, spans, titles, strict=True):
         frame(panel, points, span)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from hgw._data.drawing import read_unit
 from hgw._data import keys
 from hgw._data.drawing import read_places
 from hgw._data.inputs.containers import Data, get_table
@@ -26,7 +27,7 @@ def wavelets(
     section: str | None = None,
     scales: Sequence[int] | None = None,
     plane: Literal["xy", "xz", "yz"] = "xy",
-    unit: str = "units",
+    unit: str | None = None,
     n_columns: int | None = 3,
     key: str = keys.WAVELETS,
     table_key: str | None = None,
@@ -49,7 +50,7 @@ def wavelets(
     plane
         The side from which 3-D tissue is seen.
     unit
-        The unit of the coordinates, such as `"µm"`, for the scale bar.
+        The unit of the coordinates, such as `"µm"`, for the scale bar; by default the reader's.
     n_columns
         Panels in a row.
     key
@@ -89,7 +90,7 @@ def wavelets(
         gradient("", bands.values[:, -1], "viridis"),
     ]
     panels, (diameter, *_) = open_tissue(
-        ax, [points] * len(titles), titles, n_columns=n_columns, unit=unit, gap=0.7
+        ax, [points] * len(titles), titles, n_columns=n_columns, unit=unit or read_unit(adata, places.spatial_key), gap=0.7
     )
     as_image = len(rows) * len(titles) > MOST_DISCS
     for panel, paint in zip(panels.axes, paints, strict=True):

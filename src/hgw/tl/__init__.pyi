@@ -14,3 +14,4 @@ from ._polygons import niche_polygons as niche_polygons
 from ._stage_scores import stage_scores as stage_scores
 from ._transfer import transfer_niches as transfer_niches
 from ._wavelets import hyperedge_wavelets as hyperedge_wavelets
+from ._merge import merge_niches as merge_niches

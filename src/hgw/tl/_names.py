@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from hgw._data.niches.names import find_symbols, rename_niches, write_names
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.cell_types import count_cell_types, find_cell_types
-from hgw._data.niches.clusters import read_ordered_niches, write_names
+from hgw._data.niches.clusters import read_ordered_niches
 from hgw._data.niches.profiles import find_genes, read_marker_values
 from hgw._niches.describe.naming import compose_names, telling_genes, telling_types
 from hgw._niches.describe.profiles import Strata, markers
@@ -28,7 +29,8 @@ def name_niches(
     """Name each niche after the cell types that set it apart, or its markers where there are no cell types.
 
     Names read like `"beta + alpha"`, or `"Mixed"` where nothing stands out. Niches that would share a name
-    get a marker or a further type in brackets, and failing that a number.
+    get a marker or a further type in brackets, and failing that a number. Where the types' own names have a
+    plus, as in `"CD4+ T cells & B cells"`, another sign joins them.
 
     Parameters
     ----------
@@ -42,7 +44,8 @@ def name_niches(
     layer
         A layer to find markers in, in place of `X`; by default the one that the features used.
     gene_symbols
-        A column of `var` with the genes' names, where `var_names` are identifiers.
+        A column of `var` with the genes' symbols. By default one named like `gene_symbols` or `feature_name`, if
+        the genes' own names are Ensembl ids or numbers.
     niche_key
         The column of `obs` with the niches.
     key_added
@@ -75,6 +78,7 @@ def name_niches(
     writes = {} if key == niche_key else {key: kinds.NAMES}
     with editing(data, table_key, copy=copy, writes=writes) as (adata, result):
         niches, level = read_ordered_niches(adata, niche_key), find_cell_types(adata, labels, niche_key)
+        gene_symbols = find_symbols(adata) if gene_symbols is None else gene_symbols
         has_genes = find_genes(adata, niche_key, layer, gene_symbols) is not None
 
         def genes() -> list[dict[str, float]]:
@@ -98,6 +102,9 @@ def name_niches(
         else:
             raise ValueError("There are no genes or cell types to name the niches after. Pass `labels`.")
         names = compose_names(terms, n_terms, genes if level is not None and has_genes else lambda: terms)
-        params = {"niche_key": niche_key, "labels": level and level.key, "n_terms": n_terms, "layer": layer}
-        write_names(adata, key, niches, names, params)
+        if key == niche_key:
+            rename_niches(adata, key, niches, names, by_hand=False)
+        else:
+            params = {"niche_key": niche_key, "labels": level and level.key, "n_terms": n_terms}
+            write_names(adata, key, niches, names, params | {"layer": layer, "gene_symbols": gene_symbols})
     return result

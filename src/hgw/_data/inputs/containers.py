@@ -10,7 +10,7 @@ from hgw._data import kinds
 from hgw._data.inputs.arguments import check_key, listing
 from hgw._data.inputs.lazy import load_annotations
 from hgw._data.kinds import Kind
-from hgw._data.records import all_records, replaced_source
+from hgw._data.records import all_records, why_outdated
 from hgw._data.writing import check_writable
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def editing(
             for name, held in entries.items():
                 setattr(adata, name, held)
         raise
-    if writes and not isinstance(data, AnnData):
+    if writes is not None and not isinstance(data, AnnData):
         _remove_old_polygons(data if result is None else result, adata)
 
 
@@ -67,7 +67,7 @@ def _remove_old_polygons(sdata: Any, table: AnnData) -> None:
     """Remove the outlines of niches that have been replaced or removed. They alone lie outside the table."""
     for key, record in all_records(table, kinds.POLYGONS).items():
         is_gone = record["params"]["niche_key"] not in table.obs
-        if is_gone or replaced_source(table, record, at_any_depth=False) is not None:
+        if is_gone or why_outdated(table, record) is not None:
             for name in set(record["elements"]) & set(sdata.shapes):
                 del sdata.shapes[name]
             del table.uns[key]

@@ -13,7 +13,7 @@ from hgw._data import keys, kinds
 from hgw._data.inputs.labels import read_labels
 from hgw._data.palettes import drop_palette, in_palette_order, palette_order, read_palette, write_palette
 from hgw._data.records import check_one_fit, find_source, require_record
-from hgw._data.writing import has_names, rename_labels, write_record
+from hgw._data.writing import has_names, write_record
 from hgw._niches.cluster.clustering import Niches
 from hgw._niches.cluster.tree import Tree
 
@@ -127,20 +127,3 @@ def write_level(adata: AnnData, key: str, numbers: NDArray[np.intp], niche_key: 
     """Store another level of the tree of `niche_key`."""
     params = {"niche_key": niche_key, "n_clusters": n_clusters}
     write_record(adata, key, kinds.LEVEL, params=params, slots={"obs": {key: as_labels(numbers)}})
-
-
-def write_names(
-    adata: AnnData, key: str, niches: pd.Categorical, names: list[str], params: Mapping[str, Any]
-) -> None:
-    """Store the niches `params["niche_key"]` under new names, with their colours."""
-    source = params["niche_key"]
-    order, stored = palette_order(adata, source), read_palette(adata, source)
-    labels = pd.Categorical.from_codes(niches.codes, pd.Index(names, dtype=object), ordered=niches.ordered)
-    if key == source:
-        rename_labels(adata, key, labels, dict(zip(niches.categories, names, strict=True)))
-    else:
-        table = pd.DataFrame({"niche": niches.categories, "name": names})
-        write_record(adata, key, kinds.NAMES, params=params, slots={"obs": {key: labels}}, names=table)
-    drop_palette(adata, key)
-    if len(stored) >= len(order):
-        write_palette(adata, key, [stored[order.index(name)] for name in niches.categories])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _NOTHING_STANDS_OUT = "Mixed"
+_JOINING_SIGNS = "+&|"  # the first that is in no term joins the terms
 _LEAST_DIVERGENCE = 0.03  # for a type to name a niche: about a rise from 10% to 13% of the cells
 _LEAST_EFFECT = 0.1  # for a gene to name a niche: half of what Cohen calls a small effect
 _SHARE_OF_THE_FIRST = 1 / 3  # of the leading term's score, which a further term needs; a convention
@@ -38,7 +39,9 @@ def compose_names(
         [term for term in list(own)[:n_terms] if own[term] >= _SHARE_OF_THE_FIRST * max(own.values())]
         for own in terms
     ]
-    names = [" + ".join(own) or _NOTHING_STANDS_OUT for own in leading]
+    used = "".join(term for own in leading for term in own)
+    sign = next((sign for sign in _JOINING_SIGNS if sign not in used), "and")
+    names = [f" {sign} ".join(own) or _NOTHING_STANDS_OUT for own in leading]
     # "A + B" and "B + A" would differ as text, but not to a reader.
     alike = [[other for other, theirs in enumerate(leading) if set(theirs) == set(own)] for own in leading]
     if any(len(group) > 1 for group in alike):
