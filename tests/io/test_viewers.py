@@ -39,7 +39,14 @@ def test_explorer_gets_each_runs_own_ids_with_names_and_colours(adata, tmp_path)
         assert list(table["color"]) == list(table["group"].map(colors))
 
 
-@pytest.mark.parametrize(("arguments", "recorded", "size"), [({}, {}, 1), ({"pixel_size": 0.25}, {"spatial_unit": "µm"}, 0.25), ({}, {"spatial_unit": "µm", "spatial_pixel_size": 0.5}, 0.5)])
+@pytest.mark.parametrize(
+    ("arguments", "recorded", "size"),
+    [
+        ({}, {}, 1),
+        ({"pixel_size": 0.25}, {"spatial_unit": "µm"}, 0.25),
+        ({}, {"spatial_unit": "µm", "spatial_pixel_size": 0.5}, 0.5),
+    ],
+)
 def test_qupath_gets_outlines_that_hold_their_cells_in_pixels(adata, tmp_path, arguments, recorded, size):
     adata.uns.pop("spatial_unit", None)
     adata.uns.update(recorded)
@@ -50,7 +57,9 @@ def test_qupath_gets_outlines_that_hold_their_cells_in_pixels(adata, tmp_path, a
         name, color = feature["properties"]["classification"].values()
         assert feature["properties"]["objectType"] == "annotation"
         assert color == {"=SUM(A1)": [255, 0, 0], 'L2/3, "星"': [0, 255, 85], "2": [0, 0, 255]}[name]
-        found[shapely.contains_xy(shapely.geometry.shape(feature["geometry"]), cells.obsm["spatial"] / size)] = name
+        found[
+            shapely.contains_xy(shapely.geometry.shape(feature["geometry"]), cells.obsm["spatial"] / size)
+        ] = name
     assert list(found) == list(cells.obs["niche"])
 
 

@@ -31,7 +31,9 @@ def quadrants(side):
 def assert_on_quadrants(ax):
     ax.figure.canvas.draw()
     canvas = np.asarray(ax.figure.canvas.buffer_rgba())[::-1]
-    x, y = ax.transData.transform([[HALF - 8, HALF - 8], [HALF + 8, HALF - 8], [HALF, HALF + 8]]).astype(int).T
+    x, y = (
+        ax.transData.transform([[HALF - 8, HALF - 8], [HALF + 8, HALF - 8], [HALF, HALF + 8]]).astype(int).T
+    )
     np.testing.assert_allclose(canvas[y, x, :3], 255 * np.eye(3), atol=10)
 
 
@@ -42,7 +44,9 @@ def visium(adata):
 
 
 def spatialdata(adata, **images):
-    circles = sd.models.ShapesModel.parse(adata.obsm["spatial"], geometry=0, radius=1, transformations={"slide": Identity()})
+    circles = sd.models.ShapesModel.parse(
+        adata.obsm["spatial"], geometry=0, radius=1, transformations={"slide": Identity()}
+    )
     adata.obs["region"], adata.obs["id"] = "cells", range(adata.n_obs)
     adata.obs["region"] = adata.obs["region"].astype("category")
     table = sd.models.TableModel.parse(adata, region="cells", region_key="region", instance_key="id")
@@ -51,7 +55,9 @@ def spatialdata(adata, **images):
 
 def element(values, channels, **options):
     scale = Scale([2 * HALF / len(values)] * 2, ("x", "y"))
-    return sd.models.Image2DModel.parse(values, dims=("y", "x", "c"), c_coords=channels, transformations={"slide": scale}, **options)
+    return sd.models.Image2DModel.parse(
+        values, dims=("y", "x", "c"), c_coords=channels, transformations={"slide": scale}, **options
+    )
 
 
 def test_visiums_image_lies_under_its_spots_unless_they_have_moved():
@@ -88,7 +94,9 @@ def test_stacked_sections_get_no_image_that_could_be_anothers():
 @pytest.mark.parametrize("n_sections", [1, 2])
 def test_each_of_several_colours_has_its_panels_and_a_key_that_hides_none(tissue, n_sections):
     sections = tissue.obs["section"].cat.categories[:n_sections]
-    axes = hgw.pl.niche_map(tissue, color=["Supertype", tissue.var_names[0], "niche"], sections=sections, groups="1")
+    axes = hgw.pl.niche_map(
+        tissue, color=["Supertype", tissue.var_names[0], "niche"], sections=sections, groups="1"
+    )
     legends = [ax.get_legend() for ax in axes if ax.get_legend()]
     assert len(axes) == 3 * n_sections
     assert [one.get_title().get_text() for one in legends] == ["Supertype", "niche"]

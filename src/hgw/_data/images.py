@@ -17,7 +17,9 @@ from hgw._data.inputs.containers import Data
 from hgw._data.spatialdata.placement import place_section
 
 _PLANE = ("x", "y")
-_LEAST_COVERED = 0.9  # of a section's spots, for its Visium image; fewer means that the coordinates were changed
+_LEAST_COVERED = (
+    0.9  # of a section's spots, for its Visium image; fewer means that the coordinates were changed
+)
 _LEAST_ADDED = 0.01  # of a section's cells, which a further image must cover to be drawn as another tile
 
 
@@ -72,7 +74,9 @@ def _of_visium(table: AnnData, places: Places, section: str, name: str | None) -
         yield Image([np.moveaxis(values, 2, 0)], [np.diag([scale, scale, 1])], values.shape[2] >= 3)
 
 
-def _of_elements(sdata: Any, table: AnnData, places: Places, section: str, name: str | None) -> Iterator[Image]:
+def _of_elements(
+    sdata: Any, table: AnnData, places: Places, section: str, name: str | None
+) -> Iterator[Image]:
     from spatialdata.transformations import get_transformation
 
     if name is not None:
@@ -86,14 +90,20 @@ def _of_elements(sdata: Any, table: AnnData, places: Places, section: str, name:
         return  # coordinates of the user's own, which lie on no image
     systems = _own_systems(sdata, table, places, section, systems) if name is None else systems
     for element in sdata.images.values() if name is None else [sdata.images[name]]:
-        levels = [element] if hasattr(element, "dtype") else [node["image"] for node in element.children.values()]
+        levels = (
+            [element] if hasattr(element, "dtype") else [node["image"] for node in element.children.values()]
+        )
         shared = sorted(set(systems) & set(get_transformation(element, get_all=True)))
         if shared and levels[0].ndim == 3:
             to_system = systems[shared[0]].to_affine_matrix(_PLANE, _PLANE)
-            from_pixels = [get_transformation(one, shared[0]).to_affine_matrix(_PLANE, _PLANE) for one in levels]
+            from_pixels = [
+                get_transformation(one, shared[0]).to_affine_matrix(_PLANE, _PLANE) for one in levels
+            ]
             channels = "".join(map(str, levels[0]["c"].to_numpy())).lower()
             is_rgb = channels in ("rgb", "rgba") or (channels == "012" and levels[0].dtype == np.uint8)
-            yield Image([one.data for one in levels], [np.linalg.solve(m, to_system) for m in from_pixels], is_rgb)
+            yield Image(
+                [one.data for one in levels], [np.linalg.solve(m, to_system) for m in from_pixels], is_rgb
+            )
 
 
 def _own_systems(
@@ -102,7 +112,9 @@ def _own_systems(
     """Leave out the systems in which sections lie on top of each other: an image there could be any one's."""
     from spatialdata.transformations import get_transformation
 
-    boxes = [(places.points[rows, :2].min(0), places.points[rows, :2].max(0)) for rows in places.sections.values()]
+    boxes = [
+        (places.points[rows, :2].min(0), places.points[rows, :2].max(0)) for rows in places.sections.values()
+    ]
     if not any((np.maximum(a[0], b[0]) < np.minimum(a[1], b[1])).all() for a, b in combinations(boxes, 2)):
         return systems
     if (annotation := read_annotation(table)) is None:

@@ -3,6 +3,9 @@
 Kernels are serial and release the GIL; `pool` spreads them over cores. numba's own `parallel=True` can abort
 Python when called from Dask's threads or after a fork. numba's cache watches only the file that defines a
 kernel, so a kernel and the helpers that it calls must share a file.
+
+Users wait for the compiler in their first analysis. Array expressions, assignment to slices and `np.sort` each
+add seconds to that, so kernels are written as plain loops.
 """
 
 from collections.abc import Callable
@@ -10,11 +13,16 @@ from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.extending import register_jitable
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, and keep the machine code on disk wherever a cache folder is writable."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # raised in read-only installs without a home folder
         compiled.enable_caching()
     return compiled
+
+
+helper = register_jitable(error_model="numpy")
+"""Marks a function that only kernels call. It needs no wrapper for Python, and so compiles faster."""

@@ -237,10 +237,18 @@ def _leaps_between_clumps(
     return leaps & (lengths > _GAP * np.median(lengths[leaves_clump]))
 
 
-@kernel
 def _measure(sites: Points, pairs: Pairs) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the edges' lengths, and each site's third shortest (its shortest, if it has fewer than three)."""
     lengths, shortest = np.zeros(len(pairs)), np.full((len(sites), 3), np.inf)
+    _fill_lengths(sites, pairs, lengths, shortest)
+    spacing = np.where(np.isinf(shortest[:, 2]), shortest[:, 0], shortest[:, 2])
+    return lengths, np.where(np.isinf(spacing), 0.0, spacing)
+
+
+@kernel
+def _fill_lengths(
+    sites: Points, pairs: Pairs, lengths: NDArray[np.float64], shortest: NDArray[np.float64]
+) -> None:
     for edge in range(len(pairs)):
         for axis in range(sites.shape[1]):
             lengths[edge] += (sites[pairs[edge, 0], axis] - sites[pairs[edge, 1], axis]) ** 2
@@ -252,5 +260,3 @@ def _measure(sites: Points, pairs: Pairs) -> tuple[NDArray[np.float64], NDArray[
                     min(shortest[site, rank], length),
                     max(shortest[site, rank], length),
                 )
-    spacing = np.where(np.isinf(shortest[:, 2]), shortest[:, 0], shortest[:, 2])
-    return lengths, np.where(np.isinf(spacing), 0.0, spacing)

@@ -12,8 +12,8 @@ from hgw._execution.memory import require_memory
 from hgw._execution.pool import ordered_map, spans
 
 _CELLS_A_TASK = 2**15
-_SAMPLE = 128
-_RANK_SORT_UP_TO = 200
+_SAMPLE = 128  # cells of each task, from which the size of the result is estimated
+_RANK_SORT_UP_TO = 200  # cells in a hyperedge; counting ranks takes time with the square of that
 
 
 def check_size(n_cells: int) -> None:
@@ -42,7 +42,9 @@ def neighbourhoods(
     ]
     sizes = np.zeros(n, np.int64)
 
-    def search(task: Any, step: int = 1, indptr: Any = None, indices: Any = None) -> float:
+    nowhere = np.empty(0, np.int32)
+
+    def search(task: Any, step: int = 1, indptr: Any = nowhere, indices: Any = nowhere) -> float:
         graph, rows, part = task
         centres = np.arange(part.start, part.stop, step)
         _search(graph.indptr, graph.indices, centres, k, int(not centre), rows, sizes, indptr, indices)
@@ -61,6 +63,8 @@ def neighbourhoods(
     ordered_map(lambda task: search(task, 1, indptr, indices), tasks, n_jobs=n_jobs)
     # float32, not a small integer: sparse products of int8 lose entries.
     marked = sparse.csr_matrix((np.ones(len(indices), np.float32), indices, indptr), shape=(n, n))
+    if sizes.max() > _RANK_SORT_UP_TO:
+        marked.sort_indices()
     marked.has_canonical_format = True
     return marked
 
@@ -74,14 +78,14 @@ def _search(
     skip: int,
     rows: NDArray[np.intp],
     sizes: NDArray[np.int64],
-    indptr: NDArray[np.integer] | None,
-    indices: NDArray[np.integer] | None,
+    indptr: NDArray[np.integer],
+    indices: NDArray[np.integer],
 ) -> None:
-    """Search breadth first from each centre; store the number found and, given room, their sorted rows."""
-    seen_from, queue = np.full(len(rows), -1, np.int32), np.empty(len(rows) + 1, np.uint32)
+    """Search breadth first from each centre; store the number found and, given room, their rows."""
+    seen_from, queue = np.zeros(len(rows), np.int32), np.empty(len(rows) + 1, np.uint32)
     found = np.empty(len(rows), np.int32)
     for centre in centres:
-        seen_from[centre], queue[0], head, tail = centre, centre, 0, 1
+        seen_from[centre], queue[0], head, tail = centre + 1, centre, 0, 1
         for _ in range(k):
             frontier_end = tail
             if head == frontier_end:
@@ -92,16 +96,17 @@ def _search(
                 for edge in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
                     other = np.uint32(neighbours[edge])
                     queue[np.uint64(tail)] = other
-                    tail += seen_from[other] != centre
-                    seen_from[other] = centre
+                    tail += seen_from[other] != centre + 1
+                    seen_from[other] = centre + 1
         size = sizes[rows[centre]] = tail - skip
-        if indptr is None or indices is None:
+        if len(indptr) == 0:
             continue
         start = indptr[rows[centre]]
         for i in range(size):
             found[i] = rows[queue[skip + i]]
         if size > _RANK_SORT_UP_TO:
-            indices[start : start + size] = np.sort(found[:size])
+            for i in range(size):
+                indices[start + i] = found[i]
             continue
         for i in range(size):  # counting the smaller ones has no branches, and runs in vector registers
             rank = np.int32(0)

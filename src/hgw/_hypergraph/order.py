@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hgw._execution.jit import kernel
+from hgw._execution.jit import helper, kernel
 from hgw._execution.pool import ordered_map, spans
 
 _CELLS_A_TASK = 2**17
@@ -34,7 +34,7 @@ def _split(axes: NDArray[np.float64], order: NDArray[np.intp], first: int, last:
         size //= 2
 
 
-@kernel
+@helper
 def _longest_axis(axes: NDArray[np.float64], start: int, stop: int) -> int:
     longest, best = 0, -1.0
     step = 1 + (stop - start) // 64
@@ -47,7 +47,7 @@ def _longest_axis(axes: NDArray[np.float64], start: int, stop: int) -> int:
     return longest
 
 
-@kernel
+@helper
 def _select(
     axes: NDArray[np.float64], order: NDArray[np.intp], axis: int, start: int, stop: int, nth: int
 ) -> None:

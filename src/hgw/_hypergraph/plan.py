@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hgw._execution.jit import kernel
 
 _RECENT_GROUPS = 256  # about as many as a core's own cache still holds the members of
-_PREFETCH_LEAD = 64
+_PREFETCH_LEAD = 64  # members by which fetching runs ahead of summing
 
 
 class Plan(NamedTuple):
@@ -45,30 +45,48 @@ def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -
     """Plan the sums of `pattern[rows][:, columns]`, for a CSR `pattern` with no entry outside `columns`."""
     places = np.zeros(pattern.shape[1], dtype=np.uint32)
     places[columns] = np.arange(1, len(columns) + 1)
-    return Plan(*_plan(pattern.indptr, pattern.indices, rows, places, len(columns), _NODES_OF_MASKS))
+    sizes = pattern.indptr[rows + 1] - pattern.indptr[rows]
+    n_groups, n_entries = (len(rows) + 7) // 8, int(sizes.sum(dtype=np.int64))
+    room = Plan(
+        np.zeros(15 * n_groups + 1, np.int64),
+        np.empty(n_entries, np.uint32),
+        np.empty(n_groups, np.int64),
+        np.zeros(n_entries + _PREFETCH_LEAD + 1, np.uint32),
+    )
+    masks, last_used = (
+        np.zeros(len(columns) + 1, np.uint8),
+        np.full(len(columns) + 1, -_RECENT_GROUPS - 1, np.int32),
+    )
+    longest = int(sizes.max(initial=0))
+    scratch = (
+        masks,
+        last_used,
+        np.empty(8 * longest + 1, np.uint32),
+        np.empty((15, longest), np.uint32),
+        np.zeros(15, np.intp),
+    )
+    n_members, n_fetches = _fill_plan(
+        pattern.indptr, pattern.indices, rows, places, _NODES_OF_MASKS, scratch, room
+    )
+    return room._replace(
+        members=room.members[:n_members].copy(), fetches=room.fetches[: n_fetches + _PREFETCH_LEAD + 1].copy()
+    )
 
 
 @kernel
-def _plan(
+def _fill_plan(
     indptr: NDArray[np.integer],
     indices: NDArray[np.integer],
     rows: NDArray[np.intp],
     places: NDArray[np.uint32],
-    n_columns: int,
     nodes_of_masks: NDArray[np.int8],
-) -> tuple[Any, ...]:
-    n_groups, n_entries, longest = (len(rows) + 7) // 8, 0, 0
-    for row in rows:
-        n_entries += indptr[row + 1] - indptr[row]
-        longest = max(longest, indptr[row + 1] - indptr[row])
-    node_starts, members = np.zeros(15 * n_groups + 1, np.int64), np.empty(n_entries, np.uint32)
-    fetch_until, fetches = np.empty(n_groups, np.int64), np.zeros(n_entries + _PREFETCH_LEAD + 1, np.uint32)
-    masks, last_used = (
-        np.zeros(n_columns + 1, np.uint8),
-        np.full(n_columns + 1, -_RECENT_GROUPS - 1, np.int32),
-    )
-    union, lists = np.empty(8 * longest + 1, np.uint32), np.empty((15, longest), np.uint32)
-    lengths, n_members, n_fetches = np.zeros(15, np.intp), 0, 0
+    scratch: tuple[Any, ...],
+    plan: Plan,
+) -> tuple[int, int]:
+    """Fill a `plan` that has room to spare, and return its numbers of members and of fetches."""
+    node_starts, members, fetch_until, fetches = plan
+    masks, last_used, union, lists, lengths = scratch
+    n_groups, n_members, n_fetches = len(fetch_until), 0, 0
     for group in range(n_groups):
         n_union = 0
         for bit, row in enumerate(rows[8 * group : 8 * group + 8]):
@@ -95,9 +113,4 @@ def _plan(
             n_members += lengths[node]
             node_starts[15 * group + node + 1], lengths[node] = n_members, 0
         fetch_until[group] = n_fetches + _PREFETCH_LEAD
-    return (
-        node_starts,
-        members[:n_members].copy(),
-        fetch_until,
-        fetches[: n_fetches + _PREFETCH_LEAD + 1].copy(),
-    )
+    return n_members, n_fetches

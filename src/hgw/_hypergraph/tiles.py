@@ -20,7 +20,7 @@ WIDTH = 32
 Tile = NDArray[np.floating]
 
 _CACHE_LINE = 64
-_ROWS_AHEAD = 12
+_ROWS_AHEAD = 12  # how far ahead rows are fetched from memory
 _GROUPS_A_TASK = 2**13
 _ROUNDING = 5e-7  # a spread below this share of the value is a few float32 roundings of a constant
 
@@ -192,7 +192,9 @@ def correlate_members(plan: Plan, x: Tile, y: Tile, out: Tile) -> None:
 def read_columns(matrix: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp], out: Tile) -> None:
     """Copy `matrix[rows][:, columns]` into a tile, and zeros into the rest of it."""
     first, middle, last = columns[0], columns[len(columns) // 2], columns[-1]
-    unbroken = (columns == np.arange(first, first + len(columns))).all()
+    unbroken = True
+    for j in range(len(columns)):
+        unbroken &= columns[j] == first + j
     for i in range(len(rows)):
         row, ahead = np.uint64(rows[i]), rows[min(i + _ROWS_AHEAD, len(rows) - 1)]
         for column in (first, middle, last):

@@ -8,10 +8,10 @@ is just a side of no length, which joins nothing.
 import numpy as np
 from numpy.typing import NDArray
 
-from hgw._execution.jit import kernel
+from hgw._execution.jit import helper, kernel
 from hgw._execution.pool import ordered_map, spans
 
-_LEAF = 8
+_LEAF = 8  # sites in the smallest bounding box
 _SITES_A_TASK = 2**15
 # A corner of a region, and the site across the side that starts there, all relative to the region's own site.
 _X, _Y, _ACROSS, _ACROSS_X, _ACROSS_Y = range(5)
@@ -22,7 +22,8 @@ def planar_voronoi(sites: NDArray[np.float64], n_jobs: int | None) -> NDArray[np
     boxes, level_starts = _bounding_boxes(sites)
 
     def adjacency(part: slice, reach: float, floor: float) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-        return _sides(sites, boxes, level_starts, part.start, part.stop, reach, floor)
+        pairs, sides, found = _sides(sites, boxes, level_starts, part.start, part.stop, reach, floor)
+        return pairs[:found].copy(), sides[:found].copy()
 
     reach, floor = 1e6 * float(np.ptp(sites, axis=0).max()), 1e-6
     pairs, sides = adjacency(slice(0, min(len(sites), 1024)), reach, floor)
@@ -56,8 +57,8 @@ def _sides(
     stop: int,
     reach: float,
     floor: float,
-) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    """Return pairs, and each one's side over its distance, leaving out sides below `floor`."""
+) -> tuple[NDArray[np.int32], NDArray[np.float64], int]:
+    """Return pairs, each one's side over its distance, and their number. Sides below `floor` are left out."""
     n, top = len(sites), len(level_starts) - 2
     pairs, sides, found = np.empty((4 * n, 2), np.int32), np.empty(4 * n), 0
     region, spare = np.empty((n + 4, 5)), np.empty((n + 4, 5))  # a clip adds at most one corner
@@ -116,10 +117,10 @@ def _sides(
             if other > site and side > floor and found < len(pairs):
                 pairs[found, 0], pairs[found, 1], sides[found] = site, other, side
                 found += 1
-    return pairs[:found].copy(), sides[:found].copy()
+    return pairs, sides, found
 
 
-@kernel
+@helper
 def _can_reach(region: NDArray[np.float64], x0: float, y0: float, x1: float, y1: float, corners: int) -> bool:
     """Say whether a point of the box is nearer to some corner than the site, at the origin, is."""
     reaches = False
@@ -130,7 +131,7 @@ def _can_reach(region: NDArray[np.float64], x0: float, y0: float, x1: float, y1:
     return reaches
 
 
-@kernel
+@helper
 def _clip(
     region: NDArray[np.float64], spare: NDArray[np.float64], corners: int, other: int, qx: float, qy: float
 ) -> int:
@@ -163,7 +164,7 @@ def _clip(
     return kept + 2
 
 
-@kernel
+@helper
 def _crossing(
     region: NDArray[np.float64], side: int, inside: int, qx: float, qy: float
 ) -> tuple[float, float]:

@@ -137,17 +137,24 @@ def write_qupath(
     adata = get_table(data, table_key)
     polygons, places = outline_niches(adata, niche_key, check_integer("min_cells", min_cells, 1), n_jobs)
     colors = {
-        name: [round(255 * part) for part in to_rgb(color)] for name, color in category_colors(adata, niche_key).items()
+        name: [round(255 * part) for part in to_rgb(color)]
+        for name, color in category_colors(adata, niche_key).items()
     }
     texts = {}
     for section in places.sections:
-        own, matrix = polygons[polygons["section"] == section], _to_pixels(data, adata, places, section, pixel_size)
+        own, matrix = (
+            polygons[polygons["section"] == section],
+            _to_pixels(data, adata, places, section, pixel_size),
+        )
         outlines = own.affine_transform([*matrix[:2, :2].ravel(), *matrix[:2, 2]])
         features = [
             {
                 "type": "Feature",
                 "geometry": outline.__geo_interface__,
-                "properties": {"objectType": "annotation", "classification": {"name": name, "color": colors[name]}},
+                "properties": {
+                    "objectType": "annotation",
+                    "classification": {"name": name, "color": colors[name]},
+                },
             }
             for name, outline in zip(own["niche"], outlines, strict=True)
         ]
@@ -164,7 +171,9 @@ def _to_pixels(
             return image.to_pixels[0]
     size = pixel_size or adata.uns.get(keys.PIXEL_SIZE)
     if size is None and read_unit(adata, places.spatial_key) == "µm":
-        raise ValueError("The coordinates are in µm and QuPath needs pixels. Give the µm of a pixel as `pixel_size`.")
+        raise ValueError(
+            "The coordinates are in µm and QuPath needs pixels. Give the µm of a pixel as `pixel_size`."
+        )
     return np.diag([1 / (size or 1), 1 / (size or 1), 1])
 
 
@@ -174,7 +183,9 @@ def _write_all(
     """Write each section's text, having checked that no file is in the way."""
     paths = [Path(folder).expanduser() / f"{name}{suffix}" for name in section_names("niches", list(texts))]
     if not overwrite and (taken := [path for path in paths if path.exists()]):
-        raise FileExistsError(f"{taken[0]} exists. Pass `overwrite=True` to replace it, or choose another `folder`.")
+        raise FileExistsError(
+            f"{taken[0]} exists. Pass `overwrite=True` to replace it, or choose another `folder`."
+        )
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     for path, text in zip(paths, texts.values(), strict=True):
         path.write_text(text, encoding="utf-8", newline="")

@@ -92,7 +92,9 @@ def hyperedges(
 
     part = f"{len(shown):,} of {len(rows):,} {read_noun(adata)}s" if len(shown) < len(rows) else ""
     title = ", ".join(filter(None, [literal(name), part]))
-    panels, (spacing,) = open_tissue(ax, [points[shown]], [title], unit=unit or read_unit(adata, places.spatial_key))
+    panels, (spacing,) = open_tissue(
+        ax, [points[shown]], [title], unit=unit or read_unit(adata, places.spatial_key)
+    )
     (ax,) = panels.axes
     width = float(np.clip(25 / np.sqrt(len(shown)), 0.1, 0.8))
     dense = len(shown) > 10_000

@@ -135,7 +135,9 @@ def niche_map(
         titles = _titles(adata, chosen, condition_key)
         paints = _read_paints(adata, colors, groups, layer=layer, cmap=cmap, vmin=vmin, vmax=vmax)
     name = image if isinstance(image, str) else None
-    images = {one: find_images(data, adata, places, one, name) if image and plane == "xy" else [] for one in titles}
+    images = {
+        one: find_images(data, adata, places, one, name) if image and plane == "xy" else [] for one in titles
+    }
     if name is not None and not any(images.values()):
         raise ValueError(f"`image`: {name!r} does not lie under these cells.")
 
@@ -158,13 +160,17 @@ def niche_map(
             rows = rows[~paint.missing(rows)] if images[section] else rows
             if len(rows):
                 opacity = opacity if alpha is None else alpha
-                draw_cells(panel, points[rows], rows, paint, size * width * spacing, as_image=as_image, alpha=opacity)
+                draw_cells(
+                    panel, points[rows], rows, paint, size * width * spacing, as_image=as_image, alpha=opacity
+                )
         height = axes[-1].bbox.height / axes[-1].figure.dpi
         paint.add_key(panels if len(paints) == 1 else Panels(axes, axes[-1], height, None), shown)
     return panels.finish()
 
 
-def _titles(adata: AnnData, sections: dict[str, NDArray[np.intp]], condition_key: str | None) -> dict[str, str]:
+def _titles(
+    adata: AnnData, sections: dict[str, NDArray[np.intp]], condition_key: str | None
+) -> dict[str, str]:
     """Return each section's title, in the order of the panels."""
     if condition_key is None:
         return {name: literal(name) for name in sections}
@@ -194,8 +200,14 @@ def _grid(paints: list[Paint], n_sections: int, n_columns: int | None) -> dict[s
     """Return the arrangement of panels that leaves room for the key of each paint."""
     if len(paints) == 1:
         return {"n_columns": n_columns}
-    sizes = [legend_size(one.names, _LOWEST_PANEL) if isinstance(one, Categories) else _COLOR_BAR for one in paints]
+    sizes = [
+        legend_size(one.names, _LOWEST_PANEL) if isinstance(one, Categories) else _COLOR_BAR for one in paints
+    ]
     width, height = np.max(sizes, axis=0)
     if n_sections > 1:
         return {"n_columns": n_sections, "row_height": height}
-    return {"n_columns": n_columns or 3, "gap": max(width, *(0.07 * len(one.title) for one in paints)) + 0.15, "row_height": height}
+    return {
+        "n_columns": n_columns or 3,
+        "gap": max(width, *(0.07 * len(one.title) for one in paints)) + 0.15,
+        "row_height": height,
+    }

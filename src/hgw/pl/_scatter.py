@@ -161,7 +161,14 @@ def check_size(size: float) -> None:
 
 
 def draw_cells(
-    ax: Axes, points: Points, rows: NDArray[np.intp], paint: Paint, diameter: float, *, as_image: bool, alpha: float = 1
+    ax: Axes,
+    points: Points,
+    rows: NDArray[np.intp],
+    paint: Paint,
+    diameter: float,
+    *,
+    as_image: bool,
+    alpha: float = 1,
 ) -> None:
     """Draw the cells `rows`, which lie at `points`, in a framed Axes, as discs of a `diameter` in data units.
 

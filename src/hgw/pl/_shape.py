@@ -100,7 +100,9 @@ def niche_patches(
     classes = table.groupby([rows, np.log2(table["n_cells"]).astype(int)])
     shares, sizes = classes["share"].sum(), classes["n_cells"].mean()
     at, colors = shares.index.get_level_values(0), colors_of(adata, niche_key, niches)
-    panels = open_rows(ax, adata, niche_key, niches, 3.4, x=f"{read_noun(adata).title()}s in the patch", row=0.26)
+    panels = open_rows(
+        ax, adata, niche_key, niches, 3.4, x=f"{read_noun(adata).title()}s in the patch", row=0.26
+    )
     (ax,) = panels.axes
     areas = np.maximum(_WIDEST_DOT**2 * shares, 2)
     ax.scatter(sizes, at, areas, [colors[row] for row in at], linewidths=0, zorder=2)
@@ -114,5 +116,7 @@ def niche_patches(
         ax.text(1.02, row, note, transform=ax.get_yaxis_transform(), va="center", size=FONT - 1)
     examples = [0.05, 0.2, 0.5]
     handles = [dot("#999999", size=_WIDEST_DOT * share**0.5) for share in examples]
-    add_legend(panels, handles, [f"{share:.0%}" for share in examples], f"Share of {read_noun(adata)}s", right=1)
+    add_legend(
+        panels, handles, [f"{share:.0%}" for share in examples], f"Share of {read_noun(adata)}s", right=1
+    )
     return panels.finish_one()

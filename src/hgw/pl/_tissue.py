@@ -75,7 +75,9 @@ def open_tissue(
         n_columns = n if in_a_row else math.ceil(n / max(1, round(math.sqrt(n / 1.5) * shape[0])))
     width, height = shape * max(1.1, 4 / n**0.4)
     below = (0.25 if same_scale else 0.42) + _TITLE_LINE * min(title.count("\n") for title in titles)
-    panels = open_panels(ax, (width, height), n, n_columns=n_columns, gaps=(gap, max(below, row_height - height)))
+    panels = open_panels(
+        ax, (width, height), n, n_columns=n_columns, gaps=(gap, max(below, row_height - height))
+    )
     bottom_left = min(panels.axes, key=lambda one: (round(one.bbox.y0), one.bbox.x0))
     for panel, points, span, title in zip(panels.axes, sections, spans, titles, strict=True):
         frame(panel, points, span)

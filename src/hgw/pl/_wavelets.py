@@ -90,7 +90,12 @@ def wavelets(
         gradient("", bands.values[:, -1], "viridis"),
     ]
     panels, (diameter, *_) = open_tissue(
-        ax, [points] * len(titles), titles, n_columns=n_columns, unit=unit or read_unit(adata, places.spatial_key), gap=0.7
+        ax,
+        [points] * len(titles),
+        titles,
+        n_columns=n_columns,
+        unit=unit or read_unit(adata, places.spatial_key),
+        gap=0.7,
     )
     as_image = len(rows) * len(titles) > MOST_DISCS
     for panel, paint in zip(panels.axes, paints, strict=True):

@@ -58,14 +58,20 @@ def merge_niches(
         names: dict[str, str] = {}
         for name, members in groups.items():
             if not (isinstance(name, str) and name.strip() and as_list(members)):
-                raise ValueError(f"`groups`: each name must be text and have a niche, unlike {name!r}: {members!r}.")
+                raise ValueError(
+                    f"`groups`: each name must be text and have a niche, unlike {name!r}: {members!r}."
+                )
             for member in map(str, as_list(members)):
                 check_key("groups", member, niches.categories, f"the niches of `obs[{niche_key!r}]`")
                 if names.setdefault(member, name) != name:
-                    raise ValueError(f"`groups`: the niche {member!r} is under both {names[member]!r} and {name!r}.")
+                    raise ValueError(
+                        f"`groups`: the niche {member!r} is under both {names[member]!r} and {name!r}."
+                    )
         if taken := [name for name in groups if name in niches.categories and name not in names]:
             raise ValueError(
                 f"`groups`: another niche is called {taken[0]!r}. List it there to merge with it, or choose another name."
             )
-        rename_niches(adata, niche_key, niches, [names.get(old, old) for old in niches.categories], by_hand=True)
+        rename_niches(
+            adata, niche_key, niches, [names.get(old, old) for old in niches.categories], by_hand=True
+        )
     return result

@@ -34,7 +34,9 @@ def write_names(
     write_palette(adata, key, colors)
 
 
-def rename_niches(adata: AnnData, key: str, niches: pd.Categorical, names: list[str], *, by_hand: bool) -> None:
+def rename_niches(
+    adata: AnnData, key: str, niches: pd.Categorical, names: list[str], *, by_hand: bool
+) -> None:
     """Give the niches `key` new names in place. Those that get the same name become one."""
     labels, colors = _renamed(adata, key, niches, names)
     replace_labels(adata, key, labels, dict(zip(niches.categories, names, strict=True)), by_hand=by_hand)
@@ -42,10 +44,14 @@ def rename_niches(adata: AnnData, key: str, niches: pd.Categorical, names: list[
     write_palette(adata, key, colors)
 
 
-def _renamed(adata: AnnData, key: str, niches: pd.Categorical, names: list[str]) -> tuple[pd.Categorical, list[str]]:
+def _renamed(
+    adata: AnnData, key: str, niches: pd.Categorical, names: list[str]
+) -> tuple[pd.Categorical, list[str]]:
     """Return the column under its new names, and for each of those any stored colour of its largest part."""
     new_codes, distinct = pd.Index(names, dtype=object).factorize()
-    labels = pd.Categorical.from_codes(np.append(new_codes, -1)[niches.codes], distinct, ordered=niches.ordered)
+    labels = pd.Categorical.from_codes(
+        np.append(new_codes, -1)[niches.codes], distinct, ordered=niches.ordered
+    )
     order, stored = palette_order(adata, key), read_palette(adata, key)
     if len(stored) < len(order):
         return labels, []

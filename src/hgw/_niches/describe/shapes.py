@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hgw._execution.jit import kernel
+from hgw._execution.jit import helper, kernel
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _first_of_patch(
     return parent
 
 
-@kernel
+@helper
 def _root(parent: NDArray[np.int32], cell: int) -> int:
     while parent[cell] != cell:
         parent[cell] = parent[parent[cell]]
