@@ -130,9 +130,8 @@ def tally_inputs(adata: AnnData, record: Record) -> Tally | None:
     if not set(record["input_columns"]) <= set(columns):
         return None
     # The order of the conditions decides the sign of an effect; that of other labels decides nothing.
-    condition = columns.get(record["params"].get("condition_key"))
-    values = [adata.obs[columns[name]] for name in record["input_columns"]]
-    return tally(values, None if condition is None else adata.obs[condition])
+    names, condition = list(record["input_columns"]), record["params"].get("condition_key")
+    return tally([adata.obs[columns[name]] for name in names], names.index(condition) if condition in names else None)
 
 
 def find_owner(adata: AnnData, place: str, name: str) -> tuple[str, Record] | None:
