@@ -207,7 +207,7 @@ def test_outdated_wavelets_are_not_drawn(tissue):
     ("name", "arguments", "message"),
     [
         ("niche_map", {"color": "nich"}, "`color`.*'niche'"),
-        ("niche_map", {"color": ["niche"]}, "`color`"),
+        ("niche_map", {"color": []}, "`color`"),
         ("niche_map", {"sections": "nope"}, "`sections`"),
         ("niche_map", {"sections": []}, "`sections`"),
         ("niche_map", {"groups": "9"}, "`groups`.*'3'"),

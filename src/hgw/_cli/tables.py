@@ -1,7 +1,6 @@
 """CSV files in which users' names stay text, in a spreadsheet too."""
 
 import csv
-import re
 from pathlib import Path
 
 import pandas as pd

@@ -1,5 +1,6 @@
 """What plots read: where cells are, and the values that colour them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +27,8 @@ class Places:
 
     points: NDArray[np.float64]
     sections: dict[str, NDArray[np.intp]]
+    spatial_key: str
+    """The key of `obsm` that the points came from."""
 
     def choose(self, names: Any, argument: str) -> dict[str, NDArray[np.intp]]:
         """Return the sections that the user named in `argument`, or all."""
@@ -46,7 +49,7 @@ def read_places(
     layout = _layout(adata, lift, library_key, spatial_key)
     points = read_points(adata, layout.spatial_key) if layout.points is None else layout.points
     cells = split_cells(np.asarray(layout.sections.codes))
-    return Places(points, dict(zip(layout.sections.categories, cells, strict=True)))
+    return Places(points, dict(zip(layout.sections.categories, cells, strict=True)), layout.spatial_key)
 
 
 def find_points(adata: AnnData, lift: str) -> NDArray[np.float64] | None:
@@ -75,6 +78,26 @@ def _layout(adata: AnnData, lift: str, library_key: LibraryKey, spatial_key: str
     if len(layout.columns) != 1:
         return layout
     return replace(layout, sections=in_palette_order(adata, layout.columns[0], layout.sections))
+
+
+def read_unit(adata: AnnData, spatial_key: str) -> str:
+    """Return the unit of some coordinates. Readers record that of `obsm["spatial"]`, where they know it."""
+    return str(adata.uns.get(keys.UNIT, "units")) if spatial_key == keys.SPATIAL else "units"
+
+
+def lift_coordinates(adata: AnnData, lift: str) -> str:
+    """Return the key of the coordinates that were lifted; the default one without a lift."""
+    return (find_record(adata, lift, kinds.LIFT) or {}).get("params", {}).get("spatial_key", keys.SPATIAL)
+
+
+def read_noun(adata: AnnData) -> str:
+    """Return what a row is called: "spot" for Visium and its like, and otherwise "cell"."""
+    libraries = adata.uns.get(keys.SPATIAL)
+    is_visium = isinstance(libraries, Mapping) and any(
+        isinstance(one, Mapping) and "spot_diameter_fullres" in one.get("scalefactors", ())
+        for one in libraries.values()
+    )
+    return str(adata.uns.get(keys.OBSERVATION, "spot" if is_visium and "array_row" in adata.obs else "cell"))
 
 
 def read_values(adata: AnnData, color: str, layer: str | None) -> pd.Categorical | NDArray[np.floating]:

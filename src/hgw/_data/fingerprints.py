@@ -82,7 +82,9 @@ def _distinct_rows(columns: Sequence[pd.Series]) -> tuple[Sequence[pd.Series], N
         n_cells += np.bincount(part, minlength=len(n_cells))
     found = np.flatnonzero(n_cells)
     places = zip(columns, np.unravel_index(found, shape), strict=True)
-    return [pd.Series(pd.Categorical.from_codes(codes - 1, dtype=one.dtype)) for one, codes in places], n_cells[found]
+    return [
+        pd.Series(pd.Categorical.from_codes(codes - 1, dtype=one.dtype)) for one, codes in places
+    ], n_cells[found]
 
 
 def _as_integers(column: pd.Series) -> Callable[[slice], NDArray[np.uint64]]:

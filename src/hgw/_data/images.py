@@ -9,11 +9,11 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data.spatialdata.elements import read_annotation
 from hgw._data import keys
 from hgw._data.drawing import Places
 from hgw._data.inputs.arguments import check_key
 from hgw._data.inputs.containers import Data
+from hgw._data.spatialdata.elements import read_annotation
 from hgw._data.spatialdata.placement import place_section
 
 _PLANE = ("x", "y")

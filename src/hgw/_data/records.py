@@ -131,7 +131,9 @@ def tally_inputs(adata: AnnData, record: Record) -> Tally | None:
         return None
     # The order of the conditions decides the sign of an effect; that of other labels decides nothing.
     names, condition = list(record["input_columns"]), record["params"].get("condition_key")
-    return tally([adata.obs[columns[name]] for name in names], names.index(condition) if condition in names else None)
+    return tally(
+        [adata.obs[columns[name]] for name in names], names.index(condition) if condition in names else None
+    )
 
 
 def find_owner(adata: AnnData, place: str, name: str) -> tuple[str, Record] | None:

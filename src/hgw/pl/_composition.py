@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from hgw._data import keys
+from hgw._data.drawing import read_noun
 from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.niches.cell_types import count_cell_types, read_cell_types
@@ -76,7 +77,7 @@ def niche_composition(
         # Palettes have greys of their own, so a colour would not set the rest apart.
         bars = ax.barh(rows, rest, 0.8, left, color=MISSING, hatch="////", edgecolor="white", linewidth=0)
         handles, names = [*handles, bars[0]], [*names, f"{n_rest:,} more"]
-    style(ax, x="Share of the niche's cells", y=literal(niche_key))
+    style(ax, x=f"Share of the niche's {read_noun(adata)}s", y=literal(niche_key))
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.spines["left"].set_visible(False)

@@ -14,10 +14,8 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from hgw._data.drawing import read_noun
-from hgw._data.drawing import read_unit
 from hgw._data import keys
-from hgw._data.drawing import Places, read_lifted, read_places
+from hgw._data.drawing import Places, read_lifted, read_noun, read_places, read_unit
 from hgw._data.inputs.arguments import as_list, check_integer, listing
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.niches.hypergraph import choose_lift

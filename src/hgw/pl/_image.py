@@ -18,7 +18,7 @@ def draw_image(ax: Axes, image: Image) -> None:
     """Draw the part of `image` that a framed Axes shows, reading no more pixels than it can show."""
     limits = ax.get_xlim(), ax.get_ylim()
     corners = np.array(list(product(*limits)))
-    wanted = _PIXELS_AN_INCH * ax.bbox.size.max() / ax.figure.dpi
+    wanted = _PIXELS_AN_INCH * max(ax.bbox.size) / ax.figure.dpi
     spans = [np.ptp(image.locate(corners, level), axis=0).max() for level in range(len(image.levels))]
     level = max(0, sum(span >= wanted for span in spans) - 1)
     pixels, step = image.locate(corners, level), max(1, int(spans[level] // wanted))

@@ -1,34 +1,29 @@
 """Niches, or anything else, on the tissue."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap
-
-import numbers
-import pandas as pd
-from anndata import AnnData
 from numpy.typing import NDArray
-from hgw._data.inputs.arguments import check_key
-from hgw._data.images import find_images
-from hgw.pl._image import draw_image
-from hgw._data.drawing import read_unit
-from hgw._data.inputs.arguments import as_list
-from hgw._data.inputs.labels import read_labels
-from hgw._data.palettes import in_palette_order
-from hgw.pl._figure import Panels, legend_size
-from hgw.pl._scatter import Categories, Paint
+
 from hgw._data import keys
-from hgw._data.drawing import read_places
+from hgw._data.drawing import read_places, read_unit
+from hgw._data.images import find_images
+from hgw._data.inputs.arguments import as_list, check_integer, check_key
 from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.space import LibraryKey
 from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.palettes import in_palette_order
 from hgw._data.records import find_record
 from hgw._data.spatialdata.elements import adopt_elements
-from hgw.pl._figure import Target
-from hgw.pl._scatter import MOST_DISCS, check_size, draw_cells, read_paint
+from hgw.pl._figure import Panels, Target, legend_size
+from hgw.pl._image import draw_image
+from hgw.pl._scatter import MOST_DISCS, Categories, Paint, check_size, draw_cells, read_paint
 from hgw.pl._text import literal
 from hgw.pl._tissue import open_tissue, project
 
@@ -189,7 +184,7 @@ def _read_paints(adata: AnnData, colors: list[str], groups: Any, **scale: Any) -
     paints, wanted = [read_paint(adata, color, **scale) for color in colors], list(map(str, as_list(groups)))
     names = [paint.names if isinstance(paint, Categories) else [] for paint in paints]
     for group in wanted:
-        check_key("groups", group, sum(names, []), "the categories of `color`")
+        check_key("groups", group, [name for some in names for name in some], "the categories of `color`")
     return [
         read_paint(adata, color, groups=own) if (own := [one for one in wanted if one in theirs]) else paint
         for color, paint, theirs in zip(colors, paints, names, strict=True)
@@ -203,11 +198,13 @@ def _grid(paints: list[Paint], n_sections: int, n_columns: int | None) -> dict[s
     sizes = [
         legend_size(one.names, _LOWEST_PANEL) if isinstance(one, Categories) else _COLOR_BAR for one in paints
     ]
-    width, height = np.max(sizes, axis=0)
+    row_height = max(height for _, height in sizes)
     if n_sections > 1:
-        return {"n_columns": n_sections, "row_height": height}
-    return {
-        "n_columns": n_columns or 3,
-        "gap": max(width, *(0.07 * len(one.title) for one in paints)) + 0.15,
-        "row_height": height,
-    }
+        return {"n_columns": n_sections, "row_height": row_height}
+    n_columns = 3 if n_columns is None else check_integer("n_columns", n_columns, 1)
+    between = [
+        max(width, 0.07 * len(paint.title))
+        for place, (paint, (width, _)) in enumerate(zip(paints[:-1], sizes, strict=False), 1)
+        if place % n_columns
+    ]
+    return {"n_columns": n_columns, "gap": max(between, default=0) + 0.15, "row_height": row_height}

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
 
-from hgw._data.drawing import read_noun
 from hgw._data import keys
+from hgw._data.drawing import read_noun
 from hgw._data.inputs.containers import Data, get_table
 from hgw.get import _shape as tables
 from hgw.pl._colors import colors_of

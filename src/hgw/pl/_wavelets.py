@@ -8,9 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from hgw._data.drawing import read_unit
 from hgw._data import keys
-from hgw._data.drawing import read_places
+from hgw._data.drawing import read_places, read_unit
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.niches.wavelets import read_feature_bands, wavelet_source

@@ -6,6 +6,7 @@ from ._compare import compare_representations as compare_representations
 from ._cut import cut_niches as cut_niches
 from ._embedding import niche_embedding as niche_embedding
 from ._features import niche_features as niche_features
+from ._merge import merge_niches as merge_niches
 from ._names import name_niches as name_niches
 from ._niches import niches as niches
 from ._patches import niche_patches as niche_patches
@@ -14,4 +15,3 @@ from ._polygons import niche_polygons as niche_polygons
 from ._stage_scores import stage_scores as stage_scores
 from ._transfer import transfer_niches as transfer_niches
 from ._wavelets import hyperedge_wavelets as hyperedge_wavelets
-from ._merge import merge_niches as merge_niches

@@ -69,7 +69,7 @@ def merge_niches(
                     )
         if taken := [name for name in groups if name in niches.categories and name not in names]:
             raise ValueError(
-                f"`groups`: another niche is called {taken[0]!r}. List it there to merge with it, or choose another name."
+                f"`groups`: another niche is called {taken[0]!r}. List it to merge with it, or use another name."
             )
         rename_niches(
             adata, niche_key, niches, [names.get(old, old) for old in niches.categories], by_hand=True

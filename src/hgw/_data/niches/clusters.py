@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.labels import read_labels
-from hgw._data.palettes import drop_palette, in_palette_order, palette_order, read_palette, write_palette
+from hgw._data.palettes import in_palette_order
 from hgw._data.records import check_one_fit, find_source, require_record
 from hgw._data.writing import has_names, write_record
 from hgw._niches.cluster.clustering import Niches

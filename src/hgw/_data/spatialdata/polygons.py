@@ -74,7 +74,7 @@ def write_polygons(
     others = {name.lower() for _, name, _ in sdata.gen_elements() if name not in earlier}
     elements = {}
     for name, (section, rows) in zip(
-        _element_names(key, list(places.sections)), places.sections.items(), strict=True
+        section_names(key, list(places.sections)), places.sections.items(), strict=True
     ):
         own = polygons[polygons["section"] == section]
         if name.lower() in others:
@@ -96,7 +96,8 @@ def write_polygons(
     sdata.shapes.update(elements)
 
 
-def _element_names(key: str, sections: list[str]) -> list[str]:
+def section_names(key: str, sections: list[str]) -> list[str]:
+    """Return a name for each section's element or file that is safe and unique, whatever the case of its letters."""
     if len(sections) == 1:
         return [key]
     safe = [
