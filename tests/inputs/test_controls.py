@@ -18,6 +18,7 @@ CONTROLS = [
 GENES = [
     *["NEGR1", "Negr1", "blanks", "BLNK", "BANK1", "IGHG1", "IgG", "IgD", "Human IgG", "MS4A1", "RB1"],
     *["HOXA-AS2", "Channelrhodopsin", "CLIC1", "DNA1", "CD45", "PanCK", "negative_regulator", "Falsehood"],
+    *["Channel 1", "Channel_02"],
 ]
 
 

@@ -86,6 +86,15 @@ def test_real_intensities_are_known(public_data):
         assert described(np.log1p(values)) == described(np.arcsinh(values / 5)) == np.e
 
 
+@pytest.mark.parametrize(
+    ("declared", "kind"), [("Protein Expression", "intensities"), ("Antibody Capture", "counts")]
+)
+def test_whole_numbers_are_intensities_only_where_the_features_are_declared_stains(declared, kind):
+    adata = ad.AnnData(np.random.default_rng(0).integers(100, 9000, (50, 5)))
+    adata.var["feature_types"] = declared
+    assert describe_values(open_expression(adata)).kind == kind
+
+
 def test_scanpys_note_gives_the_base_unless_it_is_about_another_matrix():
     rng = np.random.default_rng(0)
     intensities, counts, note = rng.lognormal(5, 1, (200, 10)), rng.poisson(3, (200, 10)), {"base": 2}

@@ -62,6 +62,18 @@ def test_xenium(tmp_path, options, stated_system):
     check_polygons(sdata, sdata["table"], "global", CELLS)
 
 
+def test_a_few_tiles_of_xeniums_labels_place_the_polygons(tmp_path, monkeypatch):
+    instruments.write_xenium(tmp_path)
+    sdata = quietly(sdio.xenium, tmp_path, **NO_IMAGES)
+    hgw.tl.niches(sdata, n_clusters=2)
+    monkeypatch.setattr("hgw._data.spatialdata.centroids._TILE", {2: 47})
+    reads, nonzero = [], np.nonzero
+    monkeypatch.setattr(np, "nonzero", lambda tile: reads.append(np.ndim(tile) == 2) or nonzero(tile))
+    hgw.tl.niche_polygons(sdata)
+    assert 4 <= sum(reads) < 10  # of 36
+    check_polygons(sdata, sdata["table"], "global", CELLS)
+
+
 @pytest.mark.parametrize("library_key", [None, False])
 def test_cosmx(tmp_path, library_key):
     instruments.write_cosmx(tmp_path)

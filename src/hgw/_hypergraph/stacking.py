@@ -26,7 +26,7 @@ _OVERLAPPED_SHARE = 0.01
 # "Very close" is so near that, by chance, this share of the cells would have one of their own group there.
 _CLOSE_SHARE = 0.1
 # Images have at most this share of the close pairs that chance would give. On public data the sections have up
-# to 0.1, and cell types 0.5 or more.
+# to 0.1, and cell types and domains about 0.4 or more.
 _MOST_CLOSE_PAIRS = 0.25
 # This share of the cells, those with the most of their own group around them, is passed over.
 _RIM_SHARE = 0.1

@@ -22,7 +22,7 @@ _CONTROL_NAMES = (
     r"(unassigned|deprecated)_codeword.*",  # Xenium
     r"(intergenic_region|genomic_control).*",  # Xenium Prime
     r"antisense[-_. ].+",  # early Xenium
-    r"channel[-_. ].+",  # the stains that CosMx segments cells by
+    r"channel[-_. ][a-z].*",  # the stains that CosMx segments cells by; "Channel 1" is a marker without a name
     r"(ms|rb|rt|mouse|rabbit|rat)_igg\d?[a-c]?(_(k|kappa))?",  # isotype controls of antibody panels
     r".*isotype.*|igg\d?[a-c]?_(control|ctrl).*",
 )
@@ -31,6 +31,7 @@ _CONTROL_NAME = re.compile(
 )
 _CONTROL_TYPE = re.compile("control|codeword|blank|negative|isotype", re.IGNORECASE)
 _PROTEIN_TYPE = re.compile("protein expression|antibody capture", re.IGNORECASE)
+_STAIN_TYPE = re.compile("protein expression", re.IGNORECASE)
 _TYPE_COLUMNS = ("feature_types", "feature_type")
 
 
@@ -43,6 +44,11 @@ def is_control(var: pd.DataFrame) -> NDArray[np.bool_]:
 def is_protein(var: pd.DataFrame) -> NDArray[np.bool_]:
     """Flag the features that `var` declares to be proteins, as 10x Genomics' files do."""
     return _has_type(var, _PROTEIN_TYPE)
+
+
+def is_stain(var: pd.DataFrame) -> NDArray[np.bool_]:
+    """Flag the proteins that `var` declares to be measured by their brightness, and not by sequencing."""
+    return _has_type(var, _STAIN_TYPE)
 
 
 def report_controls(names: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.inputs.arguments import as_list, check_key, listing
-from hgw._data.inputs.controls import is_control, is_protein
+from hgw._data.inputs.controls import is_control, is_protein, is_stain
 from hgw._data.inputs.lazy import loaded
 from hgw._data.records import check_slot
 from hgw._execution.cluster import is_dask
@@ -65,6 +65,8 @@ class Expression:
     """The base of the logarithm that scanpy noted having taken, of this matrix or of another."""
     proteins: tuple[int, ...] = ()
     """The matrix's columns that are proteins, where it has genes too."""
+    are_stains: bool = False
+    """Whether all the variables are declared to be stained proteins."""
     controls: tuple[str, ...] = ()
     """The names of the control probes that were left out."""
 
@@ -212,6 +214,7 @@ def open_genes(
         names[kept],
         declared_base=_declared_base(adata),
         proteins=() if are_proteins[kept].all() else tuple(kept[are_proteins[kept]].tolist()),
+        are_stains=bool(is_stain(adata.var)[kept].all()),
         controls=tuple(names[are_controls].tolist()),
     )
 

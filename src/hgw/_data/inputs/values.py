@@ -82,6 +82,11 @@ def describe_values(expression: Expression, survey: Survey | None = None) -> Val
 
     Given a `survey` of the same expression, nothing more is read, which matters on disk and on a cluster.
     """
+    values = _read_from_sample(expression, survey)
+    return Values(INTENSITIES) if values.is_linear and expression.are_stains else values
+
+
+def _read_from_sample(expression: Expression, survey: Survey | None) -> Values:
     is_judged = ~expression.is_protein | expression.is_protein.all()
     sample = (expression.sample() if survey is None else survey.sample)[:, np.flatnonzero(is_judged)]
     sample.data[~np.isfinite(sample.data)] = 0  # `Expression.survey` names those

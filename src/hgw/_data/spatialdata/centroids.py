@@ -1,6 +1,7 @@
 """The centroids of a SpatialData's shapes, labels and points, and the systems that they can be placed in."""
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hgw._execution.pool import ordered_results
 
 _DEFAULT_SYSTEM = "global"
 _TILE = {2: 2048, 3: 160}  # pixels along each axis, about four million in all
+_SAMPLED_TILES = 4  # enough to span the plane, and to hold hundreds of cells
 
 
 def choose_systems(elements: Mapping[str, Any], coordinate_system: str | None) -> dict[str, str]:
@@ -50,8 +52,12 @@ def centroids(element: Any, coordinate_system: str) -> pd.DataFrame:
     return pd.DataFrame(own.to_numpy() @ matrix[:-1, :-1].T + matrix[:-1, -1], own.index, own.columns)
 
 
-def own_centroids(element: Any) -> pd.DataFrame:
-    """Return the centroids before any transformation."""
+def own_centroids(element: Any, some_of: pd.Series | None = None) -> pd.DataFrame:
+    """Return the centroids before any transformation.
+
+    With `some_of`, an image of labels is read only until a few of its tiles have shown some of these ids. The
+    cells that those tiles cut are then a little off.
+    """
     from geopandas import GeoDataFrame
     from spatialdata.models import get_axes_names
     from xarray import DataArray, DataTree
@@ -60,9 +66,9 @@ def own_centroids(element: Any) -> pd.DataFrame:
     if isinstance(element, GeoDataFrame):
         own = _of_shapes(element, axes)
     elif isinstance(element, DataTree):
-        own = _of_labels(next(iter(element["scale0"].data_vars.values())))
+        own = _of_labels(next(iter(element["scale0"].data_vars.values())), some_of)
     elif isinstance(element, DataArray):
-        own = _of_labels(element)
+        own = _of_labels(element, some_of)
     else:
         own = element[axes].compute()
     return own[axes].astype(np.float64)
@@ -82,7 +88,7 @@ def _of_shapes(shapes: Any, axes: list[str]) -> pd.DataFrame:
     return pd.DataFrame(points, index=shapes.index, columns=axes)
 
 
-def _of_labels(image: Any) -> pd.DataFrame:
+def _of_labels(image: Any, some_of: pd.Series | None) -> pd.DataFrame:
     """Add up tile by tile: `spatialdata.get_centroids` holds the whole image several times over."""
     step = _TILE[image.ndim]
     positions = [np.asarray(image[axis]) for axis in image.dims]
@@ -98,6 +104,12 @@ def _of_labels(image: Any) -> pd.DataFrame:
         return pd.DataFrame(sums | {"n": np.bincount(codes)}, index=ids)
 
     corners = [step * np.array(tile) for tile in np.ndindex(*(-(-size // step) for size in image.shape))]
-    tiles = ordered_results(tile_sums, corners, n_jobs=1, progress="Centroids of labels")
-    sums = pd.concat(list(tiles)).groupby(level=0).sum()
+    if some_of is None:
+        tiles = list(ordered_results(tile_sums, corners, n_jobs=1, progress="Centroids of labels"))
+    else:
+        wanted = pd.to_numeric(np.asarray(some_of), errors="coerce")
+        scattered = map(tile_sums, np.random.default_rng(0).permutation(corners))
+        showing = (sums for sums in scattered if sums.index.isin(wanted).any())
+        tiles = list(islice(showing, _SAMPLED_TILES)) or [tile_sums(corners[0])]
+    sums = pd.concat(tiles).groupby(level=0).sum()
     return sums.drop(columns="n").div(sums["n"], axis=0)

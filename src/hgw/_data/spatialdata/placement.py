@@ -83,13 +83,13 @@ def _map_to_element(
     points: NDArray[np.float64], ids: pd.Series, element: Any, *, may_fit: bool
 ) -> NDArray[np.float64] | None:
     """Return the matrix that takes the `points` to the centroids of these `ids` in `element`, if there is one."""
-    own = own_centroids(element)
+    tolerance = _MISFIT * np.ptp(points, axis=0).max()
+    own = own_centroids(element, some_of=ids)
     centres = np.vstack([own[list(_PLANE)], [np.nan, np.nan]])[locate_instances(ids, own.index)]
-    is_found = np.isfinite(centres).all(axis=1)  # readers drop invalid shapes, and keep their rows
-    if is_found.mean() < 0.5:
+    is_found = np.isfinite(centres).all(axis=1)  # readers also drop invalid shapes, and keep their rows
+    if is_found.sum() < min(_FEWEST_CELLS_TO_FIT, len(ids) / 2):
         return None
     centres, points = (np.column_stack([xy[is_found], np.ones(is_found.sum())]) for xy in (centres, points))
-    tolerance = _MISFIT * np.ptp(points, axis=0).max()
 
     def misfit(to_table: NDArray[np.float64]) -> float:
         return float(np.median(np.linalg.norm(centres @ to_table.T - points, axis=1)))
