@@ -71,6 +71,12 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(served, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_usual_download_is_checked_by_default(served, tmp_path, monkeypatch):
+    monkeypatch.setattr("hgw.datasets._seaad.URL", served[0])
+    with pytest.raises(ValueError, match="3e3dac22"):
+        hgw.datasets.seaad_mtg(tmp_path, url=served[0])
+
+
 def test_other_files_are_refused(file, served, tmp_path):
     path, other = tmp_path / "other.h5ad", ad.read_h5ad(file)
     load = partial(hgw.datasets.seaad_mtg, path, url=served[0])

@@ -11,6 +11,7 @@ from hgw._data.inputs.expression import open_expression
 
 FILE = "SEAAD_MTG_MERFISH.2024-12-11.h5ad"
 URL = f"https://sea-ad-spatial-transcriptomics.s3.amazonaws.com/middle-temporal-gyrus/all_donors-h5ad/{FILE}"
+SHA256 = "3e3dac22446a8ce66afd07c209cd74df260b2f3d7c4085ffe4732390d2054a24"
 _STAGES = [f"Braak {stage}" for stage in ("0", "I", "II", "III", "IV", "V", "VI")]
 
 
@@ -29,7 +30,8 @@ def seaad_mtg(
     url
         Where to download from, if the folder does not have the file yet.
     sha256
-        A checksum that the download must have. We know of no confirmed one.
+        The checksum that the download must have. By default that of the Allen Institute's file, as two other
+        projects record it, and none for another `url`.
 
     Returns
     -------
@@ -48,6 +50,7 @@ def seaad_mtg(
     if not file.is_file():
         if file.suffix == ".h5ad":
             raise FileNotFoundError(f"`path`: there is no file {str(file)!r}. To download, name a folder.")
+        sha256 = sha256 or (SHA256 if url == URL else None)
         checksum = None if sha256 is None else f"sha256:{sha256}"
         file = Path(pooch.retrieve(url, checksum, fname=FILE, path=file, progressbar=True))
     try:
