@@ -1,3 +1,5 @@
+import gzip
+import json
 import zipfile
 
 import h5py
@@ -5,14 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.io import mmwrite
 
 import hgw
-from hgw.io import _instruments
+from hgw.io import _folders
 
 COUNTS = np.array([[1, 0, 9], [2, 3, 9], [0, 4, 9]])
 
 
-def write_10x(path, barcodes):
+def write_10x(path, barcodes, third=("UnassignedCodeword_1", "Unassigned Codeword")):
     matrix = sparse.csr_array(COUNTS)
     with h5py.File(path, "w") as file:
         for name, values in {
@@ -22,8 +25,8 @@ def write_10x(path, barcodes):
             "shape": COUNTS.shape[::-1],
             "barcodes": np.array(barcodes, "S"),
             "features/id": np.array(["1", "2", "3"], "S"),
-            "features/name": np.array(["Gad1", "Gad1", "UnassignedCodeword_1"], "S"),
-            "features/feature_type": np.array(["Gene Expression"] * 2 + ["Unassigned Codeword"], "S"),
+            "features/name": np.array(["Gad1", "Gad1", third[0]], "S"),
+            "features/feature_type": np.array(["Gene Expression"] * 2 + [third[1]], "S"),
         }.items():
             file[f"matrix/{name}"] = values
 
@@ -82,6 +85,70 @@ def write_new_merscope(folder):
     )
 
 
+def write_mtx(folder, barcodes, prefix=""):
+    folder.mkdir(exist_ok=True)
+    mmwrite(folder / f"{prefix}matrix.mtx", sparse.coo_array(np.resize(COUNTS[:, :2], (len(barcodes), 2)).T))
+    (folder / f"{prefix}barcodes.tsv").write_text("\n".join(barcodes))
+    (folder / f"{prefix}features.tsv").write_text("1\tA\tGene Expression\n2\tNA\tGene Expression\n")
+
+
+def write_visium_mtx(folder):
+    write_visium(folder)
+    (folder / "outs" / "filtered_feature_bc_matrix.h5").unlink()
+    write_mtx(folder / "outs" / "filtered_feature_bc_matrix", ["A-1", "C-1", "G-1"])
+    write_mtx(folder / "outs" / "raw_feature_bc_matrix", ["T-1", "A-1", "C-1", "G-1"])
+
+
+def write_unfiltered_visium(folder):
+    write_visium(folder)
+    (folder / "outs" / "filtered_feature_bc_matrix.h5").unlink()
+    write_mtx(folder / "outs", ["A-1", "C-1", "G-1", "T-1"])
+
+
+def write_xenium_mtx(folder):
+    write_xenium(folder)
+    (folder / "cell_feature_matrix.h5").unlink()
+    write_mtx(folder / "cell_feature_matrix", ["aa-1", "ab-1", "ac-1"])
+
+
+def write_segmented(folder):
+    folder = folder / "outs" / "segmented_outputs"
+    folder.mkdir(parents=True)
+    write_10x(
+        folder / "filtered_feature_cell_matrix.h5", [f"cellid_00000000{number}-1" for number in (1, 3, 5)]
+    )
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {
+                "type": "Polygon",
+                "coordinates": [[[x - 1, x], [x + 1, x], [x + 1, x + 2], [x - 1, x + 2], [x - 1, x]]],
+            },
+            "properties": {"cell_id": x},
+        }
+        for x in (5, 200, 3, 1)
+    ]
+    for name in ("cell_segmentations.geojson", "graphclust_annotated_cell_segmentations.geojson"):
+        (folder / name).write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+
+
+def write_slide_seq(folder):
+    (folder / "MappedDGEForR.csv").write_text("Row,AC,AG,AT\nA,1,2,0\nB,0,3,4\n")
+    (folder / "BeadLocationsForR.csv").write_text("barcodes,xcoord,ycoord\nAT,5,6\nAC,1,2\nAG,3,4\n")
+
+
+def as_on_geo(write):
+    """All files side by side, gzipped, under a prefix."""
+
+    def write_for_geo(folder):
+        write(folder)
+        for path in list(folder.rglob("*.*")):
+            (folder / f"GSM1_{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+
+    return write_for_geo
+
+
 @pytest.mark.parametrize("zipped", [False, True])
 @pytest.mark.parametrize(
     "write",
@@ -92,6 +159,12 @@ def write_new_merscope(folder):
         lambda folder: write_xenium(folder, [b"aa-1", b"ab-1", b"ac-1"]),
         write_visium,
         lambda folder: write_visium(folder, "tissue_positions.parquet"),
+        write_visium_mtx,
+        write_unfiltered_visium,
+        write_xenium_mtx,
+        write_segmented,
+        write_slide_seq,
+        *map(as_on_geo, [write_xenium, write_unfiltered_visium, write_segmented]),
     ],
 )
 def test_cells_are_matched_by_id_in_each_layout(tmp_path, write, zipped):
@@ -123,6 +196,102 @@ def test_folders_that_cannot_be_read_say_why(tmp_path):
     (tmp_path / "other_cell_feature_matrix.h5").touch()
     with pytest.raises(ValueError, match="several Xenium runs"):
         hgw.io.read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("write", "unit", "observation"),
+    [
+        (write_xenium, "µm", "cell"),
+        (write_cosmx, "px", "cell"),
+        (write_visium, "px", "spot"),
+        (write_segmented, "px", "cell"),
+    ],
+)
+def test_the_unit_and_the_kind_of_row_are_recorded(tmp_path, write, unit, observation):
+    write(tmp_path)
+    assert dict(hgw.io.read(tmp_path).uns) == {"spatial_unit": unit, "spatial_observation": observation}
+
+
+def test_a_cohort_keeps_what_relates_its_runs_to_their_images(tmp_path, saved_and_read, caplog):
+    for name, scale in [("a", 0.1), ("b", 0.2)]:
+        write_visium(tmp_path / name)
+        (tmp_path / name / "outs/spatial/scalefactors_json.json").write_text(
+            f'{{"tissue_hires_scalef": {scale}}}'
+        )
+        (tmp_path / name / "outs/spatial/tissue_hires_image.png").write_text("cut short")
+    libraries = saved_and_read(hgw.io.read([tmp_path / "a", tmp_path / "b"])).uns["spatial"]
+    assert [libraries[name]["scalefactors"]["tissue_hires_scalef"] for name in "ab"] == [0.1, 0.2]
+    assert "Went on without tissue_hires_image.png" in caplog.text
+    write_xenium(tmp_path)
+    (tmp_path / "experiment.xenium").write_text('{"pixel_size": 0.2125}')
+    assert hgw.io.read(tmp_path).uns["spatial_pixel_size"] == 0.2125
+
+
+def test_the_results_of_visium_hd_are_named_to_choose_from(tmp_path):
+    write_segmented(tmp_path)
+    (tmp_path / "outs" / "binned_outputs").mkdir()
+    for size in ("002", "008"):
+        write_visium(tmp_path / size, "tissue_positions.parquet")
+        (tmp_path / size / "outs").rename(tmp_path / "outs" / "binned_outputs" / f"square_{size}um")
+    with pytest.raises(
+        ValueError, match=r"square_002um', 'binned_outputs/square_008um', 'segmented_outputs'"
+    ):
+        hgw.io.read(tmp_path / "outs")
+    assert hgw.io.read(tmp_path / "outs" / "binned_outputs" / "square_008um").shape == (3, 2)
+
+
+def test_xeniums_proteins_are_kept_on_their_own_scale(tmp_path):
+    write_xenium(tmp_path)
+    write_10x(tmp_path / "cell_feature_matrix.h5", ["aa-1", "ab-1", "ac-1"], ("Gad1", "Protein Expression"))
+    with h5py.File(tmp_path / "cell_feature_matrix.h5", "a") as file:
+        file.attrs["protein_scaling_factor"] = 10
+    adata = hgw.io.read(tmp_path)
+    np.testing.assert_allclose(adata.X.toarray(), COUNTS / [1, 1, 10], rtol=1e-6)
+    assert adata.var["feature_types"].iloc[2:].to_dict() == {"Gad1_protein": "Protein Expression"}
+
+
+def test_steinbocks_working_folder(tmp_path):
+    for kind, text in [
+        ("intensities", "Object,CD8\n1,{}\n2,0\n"),
+        ("regionprops", "Object,centroid-0,centroid-1\n2,1,2\n1,{},4\n"),
+    ]:
+        (tmp_path / kind).mkdir()
+        for image, value in [("a.1", 7), ("b", 9)]:
+            (tmp_path / kind / f"{image}.csv").write_text(text.format(value))
+    adata = hgw.io.read(tmp_path)
+    assert adata.to_df()["CD8"].to_dict() == {"a.1: 1": 7, "a.1: 2": 0, "b: 1": 9, "b: 2": 0}
+    assert adata.obsm["spatial"].tolist() == [[4, 7], [2, 1], [4, 9], [2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "reader"),
+    [
+        ("04.tissuecut/A1.tissue.gef", ".", "stereoseq"),
+        ("Roi1_CellxGene.csv", ".", "seqfish"),
+        ("reg1.fcs", "reg1.fcs", "codex"),
+    ],
+)
+def test_other_instruments_are_sent_to_their_reader(tmp_path, file, given, reader):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    with pytest.raises(ValueError, match=f"`spatialdata_io.{reader}`"):
+        hgw.io.read(tmp_path / given)
+
+
+def test_the_readers_that_are_named_exist():
+    assert set(_folders._OTHER_READERS) <= set(pytest.importorskip("spatialdata_io").__all__)
+
+
+@pytest.mark.parametrize("write", [write_xenium, write_visium_mtx, write_cosmx, as_on_geo(write_segmented)])
+def test_each_file_is_named_when_it_is_cut_short(tmp_path, write):
+    write(tmp_path)
+    for path in tmp_path.rglob("*.*"):
+        if not any(unread in str(path.relative_to(tmp_path)) for unread in ("raw_", "annotated")):
+            whole = path.read_bytes()
+            path.write_bytes(whole[: len(whole) // 2 - 3])
+            with pytest.raises(ValueError, match=path.name):
+                hgw.io.read(tmp_path)
+            path.write_bytes(whole)
 
 
 def test_a_few_cells_without_a_position_are_left_out_aloud(tmp_path, caplog):
@@ -164,7 +333,7 @@ def test_a_bad_value_is_named_with_its_file_and_line(tmp_path):
 
 
 def test_an_archive_past_the_limit_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(_instruments, "MOST_UNZIPPED_BYTES", 1000)
+    monkeypatch.setattr(_folders, "MOST_UNZIPPED_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "run.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name in ("cell_by_gene.csv", "cell_metadata.csv"):
             archive.writestr(name, "0" * 1000)
@@ -194,12 +363,29 @@ def test_the_public_folders_agree_with_squidpy(public_data, tmp_path):
         ours = hgw.io.read(vendor / name)
         np.testing.assert_array_equal(ours.obsm["spatial"], theirs.obsm["spatial"])
         np.testing.assert_array_equal(ours.to_df()[theirs.var_names], theirs.to_df())
+    (library,) = theirs.uns["spatial"].values()
+    assert ours.uns["spatial"][name]["scalefactors"] == library["scalefactors"]
+    np.testing.assert_array_equal(ours.uns["spatial"][name]["images"]["lowres"], library["images"]["lowres"])
 
 
 def test_the_public_xenium_counts_add_up_to_the_instruments_totals(public_data):
     adata = hgw.io.read(public_data / "vendor" / "xenium_mouse_brain")
     assert adata.shape == (36_602, 248)
     np.testing.assert_array_equal(np.ravel(adata.X.sum(axis=1)), adata.obs["transcript_counts"])
+
+
+def test_the_public_folders_that_r_saved_again(public_data):
+    vendor = public_data / "vendor"
+    xenium = hgw.io.read(vendor / "xenium_small")
+    assert (xenium.shape, xenium.X[0].toarray().tolist()) == ((6, 4), [[0, 1, 2, 3]])
+    merscope = hgw.io.read(vendor / "merscope_header_X")
+    assert (merscope.shape, merscope.obs.loc["88869", "fov"]) == ((8, 9), "1609")
+    visium = hgw.io.read(vendor / "visium_mtx")
+    assert (visium.shape, visium.to_df().loc["GTGGCGTGCACCAGAG-1", "ACPP"]) == ((12, 5), 38)
+    assert visium.obsm["spatial"][0].tolist() == [19828, 3932]
+    header = pd.read_csv(vendor / "cosmx_protein" / "S01_exprMat_file.csv", nrows=0).columns[2:-2]
+    markers = [name for name in header if not name.startswith("Channel-")]
+    assert list(hgw.io.read(vendor / "cosmx_protein").var_names) == markers
 
 
 def test_the_public_starmap_volume(public_data):

@@ -57,6 +57,47 @@ def test_a_file_from_anndata_0_6(tmp_path):
     assert adata.obsm["spatial"].tolist() == [[1, 2], [3, 4]]
 
 
+def test_a_damaged_store_is_named_with_the_cause(tmp_path):
+    adata = tissue()
+    (path,) = save(tmp_path, a=adata)
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(ValueError, match=r"a\.h5ad: It is damaged or incomplete.*truncated file"):
+        hgw.io.read(path)
+    adata.write_zarr(tmp_path / "a.zarr")
+    chunk = max(
+        (tmp_path / "a.zarr" / "X").rglob("[0-9]*"), key=lambda path: path.is_file() and path.stat().st_size
+    )
+    chunk.write_bytes(chunk.read_bytes()[:100])
+    with pytest.raises(ValueError, match=r"a\.zarr: It is damaged or incomplete.*'X'"):
+        hgw.io.read(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("index", ["_index", "numbers"])
+def test_a_file_converted_from_seurat_can_be_saved_again(tmp_path, saved_and_read, index):
+    adata = tissue()
+    adata.raw = adata
+    (path,) = save(tmp_path, a=adata)
+    with h5py.File(path, "a") as file:
+        file["raw/var"].attrs.update({"column-order": ["_index"], "_index": index})
+        ad.io.write_elem(file["raw/var"], "numbers", np.arange(6).astype(str).astype(object))
+        file["obs/score.L2/3 IT"] = np.zeros(400)
+        file["obs"].attrs["column-order"] = ["section", "score.L2/3 IT"]
+    read = saved_and_read(hgw.io.read(path))
+    assert list(read.raw.var_names) == list(adata.var_names)
+    assert list(read.obs) == ["section", "score.L2_3 IT"]
+
+
+def test_text_as_newer_pandas_holds_it_can_be_saved_again(tmp_path, saved_and_read):
+    adata = tissue()
+    adata.obs_names = adata.obs_names.astype("string")
+    adata.obs["note"] = pd.array([None, *adata.obs_names[1:]], "string")
+    with ad.settings.override(allow_write_nullable_strings=True):
+        ad.io.write_h5ad(tmp_path / "a.h5ad", adata, convert_strings_to_categoricals=False)
+    assert saved_and_read(hgw.io.read(tmp_path / "a.h5ad")).obs["note"].dropna().tolist() == list(
+        adata.obs_names[1:]
+    )
+
+
 class LeavesATrace:
     def __init__(self, path):
         self.path = path
@@ -97,6 +138,30 @@ def test_stacked_sections_are_found_and_tiles_are_not(tmp_path):
     assert list(hgw.io.read(first).obs["section"]) == list(stacked.obs["Sample"])
     assert set(hgw.io.read(first, library_key=False).obs["section"]) == {"stacked"}
     assert set(hgw.io.read(second).obs["section"]) == {"tiled"}
+
+
+@pytest.mark.parametrize("columns", [["Acq"], ["patient", "ROI"], ["patient", "section"]])
+def test_stacked_images_in_a_table_are_found_under_any_names(tmp_path, columns):
+    rng, image = np.random.default_rng(0), np.repeat(range(4), 400)
+    # Cells take up room, so within an image none lies on another.
+    grid = np.indices((20, 20)).reshape(2, -1).T
+    points = np.vstack([grid + rng.uniform(0, 1, 2) + rng.uniform(-0.25, 0.25, grid.shape) for _ in range(4)])
+    labels = dict(zip(columns, [image] if len(columns) == 1 else divmod(image, 2), strict=True))
+    table = pd.DataFrame(points, columns=["x", "y"]).assign(**labels, kind=rng.choice(list("abc"), 1600))
+    table.assign(A=rng.poisson(2, 1600)).to_csv(tmp_path / "cells.csv", index=False)
+    adata = hgw.io.read(tmp_path / "cells.csv")
+    assert list(pd.factorize(adata.obs["section"])[0]) == list(image)
+    assert list(adata.var_names) == ["A"]
+
+
+def test_fields_of_view_become_one_tissue_in_their_global_coordinates(tmp_path):
+    adata = hgw.datasets.simulate_tissue(2000, n_genes=3)
+    whole = adata.obsm["global"] = adata.obsm["spatial"] - adata.obsm["spatial"].min(axis=0)
+    tiles, adata.obsm["spatial"] = np.divmod(whole, whole.max() / 1.999)
+    adata.obs = pd.DataFrame({"fov": (tiles @ [1, 2]).astype(int)}, adata.obs_names)
+    read = hgw.io.read(save(tmp_path, a=adata))
+    np.testing.assert_array_equal(read.obsm["spatial"], whole)
+    assert set(read.obs["section"]) == {"a"}
 
 
 def test_a_cohort_keeps_sections_apart_and_lines_genes_up(tmp_path, saved_and_read, caplog):

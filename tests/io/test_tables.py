@@ -60,6 +60,9 @@ FORMS = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "unseen differences": CLEAN.replace("Astro é", " Astro\xa0e\u0301 ", 1),
+    "spaces before quotes": CLEAN.replace(",", ", ").replace(",  PVM", ", PVM"),
+    "one trailing separator": CLEAN.replace("1,0\n", "1,0,\n"),
+    "groups above the header": "Cell,Place,,Labels,,Genes,\n" + CLEAN,
     "exponents": CLEAN.replace("1200", "1.2E+3"),
 }
 
@@ -90,6 +93,8 @@ def test_a_table_as_people_save_it(read, form):
         (CLEAN.replace("1200", "1e99"), "too large"),
         (CLEAN + "Total,1137.25,2265.375,,,7,1208\n", "Line 6 is a row of totals"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8,9\n12,15,18\n", "Line 5 is the sum"),
+        (CLEAN.replace("1200", "inf"), r"'inf' \(line 3"),
+        ('a,note\n1,ok\n2,"5 inch\n3,ok\n', "Line 4 ends the file within a quote"),
         (CLEAN + "c5,1,2\n", "Line 6 .* has 3 fields where the header has 7"),
         (CLEAN.replace('"', ""), "Line 4 .* has 8 fields"),
         (CLEAN.replace("1200", '"1,200"'), "with points.* and with commas.*`decimal`"),
@@ -172,7 +177,8 @@ def test_variables_may_be_called_x_and_y(read):
 def test_repeated_names_are_made_unique(read, saved_and_read):
     adata = saved_and_read(read("cell,x,y,note,note,Gad1,Gad1\na,1,2,p,q,3,4\na,2,3,r,s,5,6\n"))
     assert adata.to_df().to_dict("index") == {"a": {"Gad1": 3, "Gad1-1": 4}, "a-1": {"Gad1": 5, "Gad1-1": 6}}
-    assert list(adata.obs) == ["note", "note_2", "section"]
+    assert list(adata.obs) == ["note", "note_2", "section", "original_id"]
+    assert list(adata.obs["original_id"]) == ["a", "a"]
 
 
 def test_genes_as_rows_and_a_table_of_cells_in_another_order(read, tmp_path):
@@ -190,6 +196,7 @@ def test_genes_as_rows_and_a_table_of_cells_in_another_order(read, tmp_path):
 
 def test_a_long_gzipped_table_is_read_in_blocks_and_kept_sparse(read, monkeypatch):
     monkeypatch.setattr(_rows, "_BLOCK_VALUES", 500)
+    monkeypatch.setattr(_rows, "_FEWEST_ARROW_ROWS", 1)
     counts = pd.DataFrame(np.random.default_rng(0).poisson(0.2, (400, 10))).add_prefix("G")
     table = counts.assign(x=0.25 * counts.index, y=1, cell_type=["A"] * 399 + ["B, late"])
     packed = gzip.compress(table.to_csv().encode())
@@ -199,6 +206,55 @@ def test_a_long_gzipped_table_is_read_in_blocks_and_kept_sparse(read, monkeypatc
     assert list(adata.obs["cell_type"]) == list(table["cell_type"])
     with pytest.raises(ValueError, match="damaged or incomplete"):
         read(packed[:-50], "cut.csv.gz")
+
+
+@pytest.mark.parametrize("row", [250, 399])
+def test_an_odd_row_far_down_is_read_or_named(read, monkeypatch, row):
+    monkeypatch.setattr(_rows, "_BLOCK_VALUES", 100)
+    monkeypatch.setattr(_rows, "_FEWEST_ARROW_ROWS", 1)
+    lines = [f"c{number},{number % 7},{number}\n" for number in range(400)]
+
+    def with_line(line):
+        return "".join(
+            ["Title\n\ncell,A,B\n", *lines[:100], "\n,,\n", *lines[100:row], line, *lines[row + 1 :]]
+        )
+
+    assert read(with_line(f"last,0,{row},\n")).X[:, 1].tolist() == list(range(400))
+    with pytest.raises(ValueError, match=f"Line {row + 6} .* has 2 fields"):
+        read(with_line("last,0\n"))
+    with pytest.raises(ValueError, match=rf"'\?' \(line {row + 6}, column 'B'\)"):
+        read(with_line("last,0,?\n"))
+
+
+@pytest.mark.parametrize("name", ["cells.parquet", "gzipped.parquet.gz", "plain.parquet.gz", "cells.xlsx"])
+def test_parquet_and_excel_give_what_text_gives(read, name):
+    table, file = pd.read_csv(io.StringIO(CLEAN), index_col=0, dtype={"section": str}), io.BytesIO()
+    (table.to_excel if name.endswith("xlsx") else table.to_parquet)(file)
+    adata, expected = (
+        read(gzip.compress(file.getvalue()) if "gzipped" in name else file.getvalue(), name),
+        read(CLEAN),
+    )
+    pd.testing.assert_frame_equal(adata.to_df(), expected.to_df())
+    pd.testing.assert_frame_equal(adata.obs, expected.obs)
+    np.testing.assert_array_equal(adata.obsm["spatial"], expected.obsm["spatial"])
+    with pytest.raises(ValueError, match=f"{name}: It is damaged or incomplete"):
+        read(file.getvalue()[:-30], name)
+
+
+def test_the_types_of_a_parquet_file_count(read, saved_and_read):
+    stage = pd.Categorical(["late", "early"], ["early", "late"], ordered=True)
+    columns = {
+        "A": [1, 2],
+        "code": ["1", "2"],
+        "kind": pd.Categorical(["7", "8"]),
+        "kept": [True, False],
+        "grade": stage,
+    }
+    table = pd.DataFrame(columns | {"outline": [b"\xff", b"\xfe"], "neighbours": [[1], [0]]}, ["a", "b"])
+    adata = saved_and_read(read(table.to_parquet(), "cells.parquet"))
+    assert adata.to_df().to_dict() == {"A": {"a": 1, "b": 2}}
+    assert list(adata.obs) == ["code", "kind", "kept", "grade", "section"]
+    assert (adata.obs["kept"].dtype, adata.obs["grade"].min()) == (bool, "early")
 
 
 @given(

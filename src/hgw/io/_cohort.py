@@ -1,4 +1,4 @@
-"""Several inputs as one cohort, and tables that add to what is known of its cells."""
+"""Several inputs as one cohort, with distinct names for all cells."""
 
 import logging
 from collections import Counter
@@ -9,19 +9,19 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from anndata.utils import make_index_unique
 
 from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import open_expression
-from hgw._data.inputs.labels import read_labels
-from hgw._data.inputs.space import LibraryKey, read_points, stacked_columns
 from hgw._data.inputs.values import describe_values
-from hgw._data.spatialdata.elements import read_annotation
 from hgw._execution.memory import require_memory
-from hgw.io._columns import find, fold
+from hgw.io._columns import fold
+from hgw.io._matrix import OBSERVATION, ORIGINAL_ID, PIXEL_SIZE, SECTION, UNIT
+from hgw.io._rows import SUFFIXES
+from hgw.io._sections import section_images
 
-SECTION, INPUT = "section", "input"
-_FORMATS = frozenset([".gz", ".zip", ".zarr", ".h5ad", ".csv", ".tsv", ".txt", ".tab"])
+_FORMATS = frozenset([".gz", ".zip", ".zarr", ".h5ad", *SUFFIXES])
 _log = logging.getLogger("hgw")
 
 
@@ -39,76 +39,31 @@ def name_inputs(paths: Sequence[Path]) -> list[str]:
 
 
 def _name_parts(path: Path) -> tuple[str, ...]:
-    path = path.parent if path.name == "outs" else path
+    for folder in ("segmented_outputs", "outs"):  # every run has these
+        path = path.parent if path.name == folder else path
     while path.suffix.lower() in _FORMATS:
         path = path.with_suffix("")
     return path.parts
 
 
-def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool) -> str | None:
-    """Return the column that splits one input into sections, if any does."""
-    names = [str(name) for name in adata.obs]
-    if library_key is not None:
-        return names[find("library_key", library_key, names)] if library_key else None
-    annotation = read_annotation(adata)
-    if annotation is not None and len(annotation.regions.categories) > 1:
-        return annotation.region_key
-    if named := [name for name in names if fold(name) in (SECTION, "sectionid")]:
-        return SECTION if SECTION in named else named[0]
-    if is_one_slide or keys.SPATIAL not in adata.obsm:
-        return None
-    try:
-        points = read_points(adata, keys.SPATIAL)
-    except ValueError:  # for the steps that need coordinates to report; CHD needs none
-        return None
-    return next(iter(stacked_columns(adata.obs, points)), None)
+def make_names_unique(adata: AnnData) -> None:
+    """Tell apart genes of one name, and cells that are numbered anew in each section."""
+    if adata.var_names.has_duplicates:
+        adata.var_names = make_index_unique(pd.Index(adata.var_names, dtype=object))
+    if adata.obs_names.has_duplicates:
+        _keep_ids(adata)
+        by_section = pd.Index(
+            np.asarray(adata.obs[SECTION]).astype(object) + ": " + adata.obs_names.to_numpy(object)
+        )
+        is_enough = adata.obs[SECTION].notna().all() and by_section.is_unique
+        adata.obs_names = (
+            by_section if is_enough else make_index_unique(pd.Index(adata.obs_names, dtype=object))
+        )
 
 
-def label_sections(inputs: Mapping[str, AnnData], columns: Sequence[str | None]) -> None:
-    """Write `obs["section"]`, with no name shared by two inputs, and with several also `obs["input"]`."""
-    own = {
-        name: _constant(name, adata)
-        if column is None
-        else read_labels(adata, column, "library_key", allow_missing=True)
-        for (name, adata), column in zip(inputs.items(), columns, strict=True)
-    }
-    shared = (
-        max(Counter(name for labels in own.values() for name in labels.categories).values(), default=0) > 1
-    )
-    for (name, adata), column in zip(inputs.items(), columns, strict=True):
-        if column not in (None, SECTION):
-            _log.info("%s: took the sections from %r.", name, column)
-        renamed = shared and column is not None
-        if renamed or column != SECTION or len(inputs) > 1:
-            labels = (
-                own[name].rename_categories([f"{name}: {one}" for one in own[name].categories])
-                if renamed
-                else own[name]
-            )
-            _put(adata, SECTION, labels)
-        if len(inputs) > 1:
-            _put(adata, INPUT, _constant(name, adata))
-
-
-def _constant(name: str, adata: AnnData) -> pd.Categorical:
-    return pd.Categorical.from_codes(np.zeros(adata.n_obs, np.int8), pd.Index([name], dtype=object))
-
-
-def _put(adata: AnnData, column: str, labels: pd.Categorical) -> None:
-    """Write a column, keeping any other values that it held under a longer name."""
-    if column not in adata.obs and (alike := [name for name in adata.obs if fold(name) == column]):
-        adata.obs = adata.obs.rename(columns={alike[0]: column})
-    if column in adata.obs and not _agree(adata.obs[column], labels):
-        kept = column
-        while kept in adata.obs:
-            kept += "_original"
-        adata.obs[kept] = adata.obs[column]
-        adata.uns.pop(f"{column}_colors", None)
-    adata.obs[column] = labels
-
-
-def _agree(column: pd.Series, values: object) -> bool:
-    return np.array_equal(np.asarray(column).astype(str), np.asarray(values).astype(str))
+def _keep_ids(adata: AnnData) -> None:
+    if ORIGINAL_ID not in adata.obs:
+        adata.obs[ORIGINAL_ID] = adata.obs_names.to_numpy(object)
 
 
 def respell(inputs: Sequence[AnnData], *, genes: bool) -> None:
@@ -141,6 +96,13 @@ def concatenate(inputs: Mapping[str, AnnData]) -> AnnData:
         if cohort.n_vars == 0:
             raise ValueError(f"The inputs {listing(inputs)} have no gene in common.")
         _log.warning("Left out %s genes that not all inputs have: %s.", f"{len(lost):,}", listing(lost))
+    for part in parts:
+        _keep_ids(part)
+    for key in (UNIT, OBSERVATION, PIXEL_SIZE, "log1p"):
+        if all(key in part.uns and part.uns[key] == parts[0].uns[key] for part in parts):
+            cohort.uns[key] = parts[0].uns[key]
+    if images := {name: library for part in parts for name, library in section_images(part).items()}:
+        cohort.uns[keys.SPATIAL] = images
     names = dict.fromkeys(name for part in parts for name in part.obs)
     index = cohort.obs_names
     if index.has_duplicates:
@@ -179,6 +141,10 @@ def _check_alike(inputs: Mapping[str, AnnData]) -> None:
     if len(set(widths.values())) > 1:
         counts = ", ".join(f"{name!r} has {width}" for name, width in widths.items())
         raise ValueError(f"The inputs differ in their number of coordinates: {counts}.")
+    units = {adata.uns[UNIT]: name for name, adata in inputs.items() if UNIT in adata.uns}
+    if len(units) > 1:
+        which = " and ".join(f"{name!r} in {unit}" for unit, name in units.items())
+        _log.warning("The coordinates differ in their unit, so distances cannot be compared: %s.", which)
     expressions = {name: open_expression(adata) for name, adata in inputs.items()}
     unlogged = {name: describe_values(one).is_linear for name, one in expressions.items() if one is not None}
     if len(set(unlogged.values())) > 1:
@@ -187,59 +153,3 @@ def _check_alike(inputs: Mapping[str, AnnData]) -> None:
             f"{listing(raw)} seem to hold counts and {listing(logged)} logged or scaled values, so niches "
             "would follow the inputs. Give all in one form."
         )
-
-
-def add_cells(adata: AnnData, sheet: AnnData) -> None:
-    """Add the coordinates and columns of a second table of the same cells, by id or else by position."""
-    if sheet.obs_names.name is not None and adata.obs_names.name is not None:
-        if sheet.obs_names.has_duplicates or adata.obs_names.has_duplicates:
-            raise ValueError("Some ids of cells occur twice, so the rows cannot be matched.")
-        rows = sheet.obs_names.get_indexer(adata.obs_names)
-        if (rows < 0).any():
-            raise ValueError(
-                f"It lacks {(rows < 0).sum():,} cells, such as {listing(adata.obs_names[rows < 0], 3)}."
-            )
-    elif sheet.n_obs != adata.n_obs:
-        raise ValueError(
-            f"Without ids it needs a row for each of the {adata.n_obs:,} cells, but has {sheet.n_obs:,}."
-        )
-    else:
-        rows = np.arange(adata.n_obs)
-        _log.warning("Matched the second table to the cells by the order of the rows, for lack of ids.")
-    _add_columns(adata, sheet.obs, rows)
-    if keys.SPATIAL in sheet.obsm:
-        adata.obsm[keys.SPATIAL] = sheet.obsm[keys.SPATIAL][rows]
-
-
-def add_samples(adata: AnnData, sheet: pd.DataFrame) -> None:
-    """Add the columns of a table with a row for each donor, section or input."""
-    unique = [name for name in sheet if sheet[name].is_unique]
-    pairs = [(key, column) for key in unique for column in adata.obs if fold(column) == fold(key)]
-    pairs += [(key, column) for key in unique for column in (SECTION, INPUT) if column in adata.obs]
-    gaps = []
-    for key, column in pairs:
-        labels = read_labels(adata, column, "samples", allow_missing=True)
-        rows = pd.Index(np.asarray(sheet[key]).astype(str)).get_indexer(labels.categories)
-        if (rows >= 0).all() and len(rows):
-            known = key in adata.obs or fold(key) == fold(column)
-            _add_columns(adata, sheet.drop(columns=key if known else []), np.append(rows, -1)[labels.codes])
-            return
-        gaps.append(((rows >= 0).sum(), column, labels.categories[rows < 0]))
-    if not gaps:
-        raise ValueError("No column has a different value in each row, to say which sample the row is about.")
-    _, column, missing = max(gaps, key=lambda gap: gap[0])
-    raise ValueError(
-        f"It needs one row for each value of {column!r}, or of a column that it shares with the cells, and "
-        f"has none for {listing(missing)}."
-    )
-
-
-def _add_columns(adata: AnnData, table: pd.DataFrame, rows: np.ndarray) -> None:
-    for name, column in table.items():
-        held = column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy()
-        values = pd.api.extensions.take(held, rows, allow_fill=True)
-        if name in adata.obs and not _agree(adata.obs[name], values):
-            raise ValueError(
-                f"The cells already have a column {name!r}, with other values. Rename one of the two."
-            )
-        adata.obs[name] = values.remove_unused_categories() if isinstance(values, pd.Categorical) else values

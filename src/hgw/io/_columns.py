@@ -1,39 +1,103 @@
-"""What the columns of a table of cells are, by their names."""
+"""What the columns of any table of cells are, by their names."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from hgw._data.inputs.arguments import check_key, listing
 
-# All folded. The likeliest come first, with the axis in place of the braces.
+MICRONS, PIXELS = "µm", "px"
+
+# All names here are folded. The likeliest come first, with the axis in place of the braces.
+_GLOBAL_COORDINATES = (
+    "center{}globalpx", "{}globalpx", "{}globalum", "{}slidemm", "global{}", "{}global", "absolute{}",
+)  # fmt: skip
 _COORDINATES = (
     "{}", "center{}globalpx", "{}centroid", "centroid{}", "center{}", "{}center", "{}position",
     "position{}", "pos{}", "{}pos", "{}coord", "{}coordinate", "spatial{}", "global{}", "{}um",
-    "centroid{}um", "cell{}position", "locationcenter{}", "{}px",
+    "centroid{}um", "cell{}position", "locationcenter{}", "{}px", "centroid{}px", "{}centroidum",
+    "centre{}", "{}centre", "coord{}", "{}location", "location{}", "cell{}", "{}cell", "{}pixel", "{}micron",
+    "cellcenter{}", *_GLOBAL_COORDINATES, "center{}localpx", "{}localpx", "{}local", "local{}",
 )  # fmt: skip
-IDS = ("cellid", "cell", "barcode", "entityid", "objectid", "cellname", "spot", "spotid", "obsnames", "id")
+# x and y under names that are not alike: in Space Ranger, Seurat, and Curio's tables.
+_PAIRS = (("pxlcolinfullres", "pxlrowinfullres"), ("imagecol", "imagerow"), ("spatial1", "spatial2"))
+_AXES = (*(tuple(pattern.format(axis) for axis in "xyz") for pattern in _COORDINATES), *_PAIRS)
+_COORDINATE_NAMES = frozenset(name for names in _AXES for name in names)
+
+IDS = (
+    "cellid", "cell", "barcode", "entityid", "objectid", "cellname", "spot", "spotid", "obsnames", "id",
+    "barcodes", "cellbarcode", "bead", "beadid", "object", "objectnumber", "celllabel", "cellindex",
+)  # fmt: skip
 ROW_NUMBERS = frozenset(["", "index", "unnamed0", "unnamed01", "row", "rowid", "rownames", "no"])
 # Columns that are no genes although they hold numbers. Labels stay text.
-LABELS = frozenset([
+_LABELS = frozenset([
     "animal", "animalid", "batch", "celltype", "class", "cluster", "clusters", "core", "domain", "donor",
     "donorid", "fov", "image", "imageid", "imagenumber", "label", "layer", "leiden", "library",
     "libraryid", "louvain", "mouse", "niche", "patient", "patientid", "region", "replicate", "roi",
     "sample", "sampleid", "section", "sectionid", "seuratclusters", "slice", "slide", "slideid",
-    "subclass", "subject", "supertype", "type",
+    "subclass", "subject", "supertype", "type", "origident", "phenotype", "patients", "regions", "spots",
 ])  # fmt: skip
-MEASURES = frozenset([
-    "age", "area", "arraycol", "arrayrow", "bregma", "cellarea", "cellsize", "centerxlocalpx",
-    "centerylocalpx", "condition", "eccentricity", "group", "height", "intissue", "maxx", "maxy", "minx",
-    "miny", "ncountrna", "ncounts", "nfeaturerna", "ngenes", "ngenesbycounts", "nucleusarea",
-    "pctcountsmt", "percentmt", "perimeter", "sex", "size", "solidity", "stage", "time", "timepoint",
-    "totalcounts", "transcriptcount", "transcriptcounts", "tsne1", "tsne2", "umap1", "umap2", "volume",
-    "width", "xmax", "xmin", "ymax", "ymin",
+_MEASURES = frozenset([
+    "age", "arraycol", "arrayrow", "bregma", "cellarea", "cellsize", "centerxlocalpx", "centerylocalpx",
+    "condition", "group", "groups", "intissue", "maxx", "maxy", "minx", "miny", "ncountrna", "ncounts",
+    "nfeaturerna", "ngenes", "ngenesbycounts", "nucleusarea", "pctcountsmt", "percentmt", "sex", "size",
+    "stage", "time", "timepoint", "totalcounts", "transcriptcount", "transcriptcounts", "xmax", "xmin",
+    "ymax", "ymin", "zmax", "zmin", "majoraxislength", "minoraxislength", "numi", "ngene", "col", "column",
+    "frame", "field", "scene", "well", "plate", "run", "case", "tma", "reg", "point", "xcorr", "ycorr",
 ])  # fmt: skip
+# One of these words in a name is enough. None is the symbol of a gene, or part of the name of a marker as
+# "class" and "type" are.
+_WORDS = frozenset([
+    # ids and positions
+    "id", "idx", "index", "label", "number", "num", "fov", "roi", "tile", "centroid", "position", "coord",
+    "coordinate", "bbox", "distance", "dist", "neighbors", "neighbours", "neighborhood", "neighbourhood",
+    # shapes
+    "area", "volume", "size", "perimeter", "diameter", "radius", "length", "width", "height", "axis",
+    "caliper", "feret", "eccentricity", "solidity", "extent", "orientation", "circularity", "roundness",
+    "compactness", "convexity", "convex", "concavities", "elongation", "anisotropy", "euler", "aspect",
+    # scores and quality
+    "score", "scores", "probability", "prob", "confidence", "ratio", "fraction", "percent", "pct", "qc",
+    "doublet", "pseudotime", "density", "homogeneity", "gini", "autofluorescence", "empty",
+    # clusters
+    "cluster", "clusters", "metacluster", "leiden", "louvain", "kmeans", "phenograph", "flowsom",
+    "umap", "tsne",
+])  # fmt: skip
+_NUMBERED = re.compile(r"(cluster|leiden|louvain|kmeans|umap|tsne)\d+|.*snnres\d*")
+_TALLY = re.compile(
+    r"(log1p[_.])?(n[_.]?(count|feature|gene)s?(?![a-z\d])|total[_. ](count|umi|read|cell|transcript)|nucleus_count)"
+    r"|(\w*(control|codeword)\w*_counts)$",
+    re.IGNORECASE,
+)
+_ALONG_AN_AXIS = re.compile(r"[xyz][_. ](?![rd]na)", re.IGNORECASE)  # Y_RNA is a gene
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+_SAID_TWICE = re.compile(r"^(.+)[:.]\1$")  # CODEX heads its columns `X:X`, which R turns into `X.X`
 
 
 def fold(name: object) -> str:
     """Return a name without its letter case, spaces and punctuation: `Cell type` is `cell_type`."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold())).replace("μ", "u")
+    plain = unicodedata.normalize("NFKC", str(name)).casefold()
+    return "".join(filter(str.isalnum, _SAID_TWICE.sub(r"\1", plain))).replace("μ", "u")
+
+
+def is_label(name: str) -> bool:
+    """Say whether a column names things, even where it does so with numbers."""
+    return fold(name) in _LABELS or fold(name) in IDS
+
+
+def is_annotation(name: str) -> bool:
+    """Say whether a name is that of an id, a label, a shape, a score or the like, and so of no gene."""
+    folded = fold(name)
+    if folded in _LABELS or folded in _MEASURES or folded in IDS or folded in ROW_NUMBERS:
+        return True
+    words = map(str.casefold, _WORD_BREAK.split(name))
+    return not _WORDS.isdisjoint([folded, *words]) or bool(_NUMBERED.fullmatch(folded) or _TALLY.match(name))
+
+
+def unit_of(name: str) -> str | None:
+    """Return the unit that the name of a coordinate states."""
+    if fold(name).endswith(("um", "micron")):
+        return MICRONS
+    return PIXELS if re.search("px|pixel", fold(name)) else None
 
 
 def matches(name: str, names: Sequence[str]) -> list[int]:
@@ -43,38 +107,41 @@ def matches(name: str, names: Sequence[str]) -> list[int]:
     return next(filter(None, found), [])
 
 
-def find(argument: str, name: str, names: Sequence[str]) -> int:
-    """Return the position of the column that the user named in `argument`, however it is spelled."""
+def find(argument: str, name: str, names: Sequence[str], also: Sequence[str] = ()) -> int:
+    """Return the position of the column that the user named in `argument`, however it is spelled.
+
+    If there is none, the error lists `also` as choices too.
+    """
     places = matches(name, names)
     if not places:
-        check_key(argument, name, names, "the columns")
+        check_key(argument, name, [*also, *names], "the columns")
     if len(places) > 1:
         raise ValueError(f"`{argument}`: several columns are named {name!r}. Rename one.")
     return places[0]
 
 
-def find_coordinates(names: Sequence[str], taken: Iterable[int]) -> list[int]:
+def find_coordinates(names: Sequence[str], taken: Iterable[int] = ()) -> list[int]:
     """Return the positions of x, y and any z by their usual names, among the columns not `taken`."""
     skipped = set(taken)
-    folded = [None if place in skipped else fold(name) for place, name in enumerate(names)]
-    for pattern in _COORDINATES:
-        axes = [
-            [place for place, name in enumerate(folded) if name == pattern.format(axis)] for axis in "xyz"
-        ]
-        if axes[0] and axes[1]:
-            if max(map(len, axes)) > 1:
-                rivals = listing(names[place] for places in axes for place in places)
-                raise ValueError(f"The coordinates could be any of {rivals}. Name them in `coordinates`.")
-            return [places[0] for places in axes if places]
-    return []
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        if place not in skipped:
+            places.setdefault(fold(name), []).append(place)
+    found = [axes for axes in _AXES if axes[0] in places and axes[1] in places]
+    if not found:
+        return []
+    # Beside coordinates on the whole slide, others are likely to start anew in each field of view.
+    on_slide = [axes for axes in found if axes[0] in {pattern.format("x") for pattern in _GLOBAL_COORDINATES}]
+    chosen = [places[axis] for axis in (on_slide or found)[0] if axis in places]
+    if max(map(len, chosen)) > 1:
+        rivals = listing(names[place] for axis in chosen for place in axis)
+        raise ValueError(f"The coordinates could be any of {rivals}. Name them in `coordinates`.")
+    return [axis[0] for axis in chosen]
 
 
 def is_coordinate(name: str) -> bool:
     """Say whether a column has one of the usual names of a coordinate."""
-    return fold(name) in _COORDINATE_NAMES
-
-
-_COORDINATE_NAMES = frozenset(pattern.format(axis) for pattern in _COORDINATES for axis in "xyz")
+    return fold(name) in _COORDINATE_NAMES or _ALONG_AN_AXIS.match(name) is not None
 
 
 def storable(names: Iterable[str]) -> list[str]:

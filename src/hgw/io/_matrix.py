@@ -1,6 +1,5 @@
 """Building an AnnData from blocks of values, never holding a sparse matrix dense."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,16 +12,28 @@ from scipy import sparse
 from hgw._data import keys
 from hgw._execution.memory import require_memory
 
+SECTION, INPUT, ORIGINAL_ID = "section", "input", "original_id"
+"""The columns of `obs` that reading writes."""
+UNIT, OBSERVATION, PIXEL_SIZE = "spatial_unit", "spatial_observation", "spatial_pixel_size"
+"""The keys of `uns` that it writes."""
 _DENSE_ABOVE = 0.5  # where CSR takes more memory than an array
 
 
-def thin(values: NDArray[np.number]) -> Any:
-    """Return a block in float32, in whichever of the dense and sparse forms is smaller."""
-    require_memory(16 * values.size, what="The next rows", way_out="Read fewer cells or genes.")
-    if np.abs(values).max(initial=0) > np.finfo(np.float32).max:
-        raise ValueError("Some values are above 3e38, which is too large for expression.")
-    block = values.astype(np.float32)
-    return block if np.count_nonzero(block) >= _DENSE_ABOVE * block.size else sparse.csr_matrix(block)
+def thin(columns: NDArray[np.float64]) -> Any:
+    """Turn columns x rows into rows x columns of float32, in the smaller of the dense and sparse forms."""
+    require_memory(16 * columns.size, what="The next rows", way_out="Read fewer cells or genes.")
+    try:
+        with np.errstate(over="raise"):
+            block = np.ascontiguousarray(columns.T, np.float32)
+    except FloatingPointError:
+        raise ValueError("Some values are above 3e38, which is too large for expression.") from None
+    is_stored = block != 0
+    if np.count_nonzero(is_stored) >= _DENSE_ABOVE * block.size:
+        return block
+    # scipy's own conversion goes through pairs of indices, and takes longer than parsing the text did.
+    places = np.flatnonzero(is_stored)
+    starts = np.searchsorted(places, np.arange(0, block.size + 1, block.shape[1]))
+    return sparse.csr_matrix((block.ravel()[places], places % block.shape[1], starts), block.shape)
 
 
 def stack(blocks: Sequence[Any]) -> Any:
@@ -35,14 +46,27 @@ def stack(blocks: Sequence[Any]) -> Any:
 
 
 def assemble(
-    matrix: Any, obs: pd.DataFrame, genes: Sequence[str], points: NDArray[np.number] | None
+    matrix: Any,
+    obs: pd.DataFrame,
+    var: pd.DataFrame,
+    points: NDArray[np.float64] | None = None,
+    unit: str | None = None,
+    observation: str | None = None,
 ) -> AnnData:
-    """Return an AnnData. An index of `obs` with a name holds the file's ids; one without counts rows."""
-    obs = obs.set_axis(pd.Index(obs.index.astype(str), dtype=object, name=obs.index.name))
+    """Return an AnnData.
+
+    The index of `obs` has the name of the file's column of ids, which may be empty, or `None` without one.
+    """
+    if obs.index.dtype != object:
+        obs = obs.set_axis(pd.Index(obs.index.astype(str), dtype=object, name=obs.index.name))
     matrix = sparse.csr_matrix(matrix) if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* names are not unique")  # `read` makes them so at the end
-        adata = AnnData(matrix, obs=obs, var=pd.DataFrame(index=pd.Index(list(genes), dtype=object)))
+    adata = AnnData(matrix, obs=obs, var=var)
     if points is not None:
-        adata.obsm[keys.SPATIAL] = np.asarray(points, np.float64)
+        adata.obsm[keys.SPATIAL] = points
+    describe_space(adata, unit, observation)
     return adata
+
+
+def describe_space(adata: AnnData, unit: str | None, observation: str | None) -> None:
+    """Record what is known: the unit of the coordinates, and whether the rows are cells or spots."""
+    adata.uns.update({key: value for key, value in [(UNIT, unit), (OBSERVATION, observation)] if value})

@@ -3,25 +3,25 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 from anndata import AnnData
-from anndata.utils import make_index_unique
 
 from hgw._data.inputs.arguments import as_list, check_choice, check_key
 from hgw._data.inputs.space import LibraryKey
 from hgw.io import _cohort as cohorts
 from hgw.io._columns import matches
-from hgw.io._errors import naming
-from hgw.io._instruments import read_archive, read_folder
-from hgw.io._stores import is_zarr, place_cells, read_h5ad, read_zarr
-from hgw.io._table import TableOptions, read_sheet, read_table
+from hgw.io._files import naming
+from hgw.io._folders import other_readers, read_archive, read_folder
+from hgw.io._joins import add_samples
+from hgw.io._roles import TableOptions
+from hgw.io._rows import SUFFIXES
+from hgw.io._sections import find_sections, label_sections, without_image_numbers
+from hgw.io._stores import is_zarr, make_savable, place_cells, read_h5ad, read_zarr
+from hgw.io._table import find_contents, read_pair, read_sheet, read_table
 
 PathLike = str | os.PathLike[str]
 MOST_TABLE_BYTES = 4 * 2**30
-_TABLES = (".csv", ".tsv", ".txt", ".tab")
 
 
 def read(
@@ -45,12 +45,13 @@ def read(
     ----------
     paths
         Any of: an h5ad file; a zarr store of an AnnData or a SpatialData; the folder, or its zip file, from
-        Xenium, Visium, MERSCOPE or CosMx; a CSV or TSV table of cells, gzipped or not, of at most 4 GiB.
+        Xenium, Visium, Visium HD, MERSCOPE, CosMx, Slide-seq or steinbock; a table of cells as text, parquet or
+        xlsx, of at most 4 GiB, such as QuPath, HALO, inForm, MCMICRO or CODEX export. Files may be gzipped.
         Several keep the genes that all have.
     library_key
         The column that names the sections within each input, or `False` if each is one piece of tissue. By
-        default the regions of a SpatialData, a column called `section`, or else a column such as `sample`
-        whose groups overlap in space.
+        default the regions of a SpatialData, a column called `section`, the images of an export, or else any
+        column whose groups lie on top of each other in space.
     samples
         A table with a row for each input, section or donor, whose columns are added to `obs`.
     table_key
@@ -63,14 +64,15 @@ def read(
         usual names, such as `x_centroid`.
     genes
         For a table, columns that are genes whatever their names. So are all other columns of numbers, except
-        `annotations` and those with usual names such as `area` or `cluster`.
+        `annotations` and those named like ids, positions, shapes, scores or clusters. An export of imaging
+        software gives one variable for each marker; list a column here to have it as well.
     annotations
         For a table, columns that are not genes although they may hold numbers.
     genes_as_rows
         Whether a table has a row for each gene and a column for each cell.
     cells
-        For one table, a second with the coordinates and annotations of its cells. Rows are matched by id
-        where both have ids, and else by their order.
+        For one table, a second with the coordinates and annotations of its cells. Rows are matched by
+        the columns that hold the same ids, and by their order only where there are none.
     sep
         The separator of tables; by default detected.
     decimal
@@ -81,7 +83,9 @@ def read(
     -------
     An AnnData in memory, with unique names of cells and genes, `obs["section"]`, any coordinates in
     `obsm["spatial"]`, and for several inputs `obs["input"]`. Where one of those columns held other values,
-    they are kept in `obs["section_original"]` or `obs["input_original"]`.
+    they are kept in `obs["section_original"]` or `obs["input_original"]`. `obs["original_id"]` has each
+    cell's id in its own file, if there are several inputs or ids repeat. Where they are known,
+    `uns["spatial_unit"]` is `"µm"` or `"px"`, and `uns["spatial_observation"]` is `"cell"` or `"spot"`.
 
     Examples
     --------
@@ -94,64 +98,77 @@ def read(
     ([[0.5, 2.0], [1.5, 3.0]], ['Gad1'], ['Cell type', 'section'])
     """
     given = [Path(path) for path in as_list(paths)]
-    if not given:
-        raise ValueError("`paths` must name at least one input.")
+    kinds = [_kind(path) for path in given]
+    _check_options(coordinates, sep, decimal)
+    _check_kinds(kinds, samples, cells, genes_as_rows, table_key, coordinate_system)
+    labels = [*as_list(annotations), *([library_key] if library_key else [])]
+    options = TableOptions(
+        as_list(coordinates),
+        as_list(genes),
+        labels,
+        genes_as_rows,
+        sep,
+        decimal,
+        split_images=library_key is None,
+    )
+    if kinds == ["table", "table"]:
+        given, cells = _pair_up(given, options)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* names are not unique")  # they are made so here
+        names = cohorts.name_inputs(given)
+        if cells is not None:
+            parts = [read_pair(given[0], Path(cells), options)]
+        else:
+            parts = [_read_one(path, options, table_key, coordinate_system) for path in given]
+        if library_key is None:
+            parts = [
+                without_image_numbers(part, options.genes) if _kind(path) == "table" else part
+                for path, part in zip(given, parts, strict=True)
+            ]
+        adata = _join(dict(zip(names, parts, strict=True)), given, library_key)
+    if samples is not None:
+        with naming(samples):
+            add_samples(adata, read_sheet(Path(samples), options, of_cells=False).obs)
+    if "table" in kinds and not genes_as_rows:  # a misspelt column would have been taken for a gene
+        for name in as_list(annotations):
+            if not matches(name, [*adata.obs.columns, str(adata.obs_names.name)]):
+                check_key("annotations", name, adata.obs.columns, "the annotations")
+    return adata
+
+
+def _check_options(coordinates: str | Sequence[str] | None, sep: str | None, decimal: str | None) -> None:
     if decimal is not None:
         check_choice("decimal", decimal, [".", ","])
     if sep is not None and (len(sep) != 1 or sep in '"\r\n'):
         raise ValueError(f"`sep` must be one character, such as ';', not {sep!r}.")
     if coordinates is not None and len(as_list(coordinates)) not in (1, 2, 3):
         raise ValueError(f"`coordinates` must name two or three columns, not {coordinates!r}.")
-    kinds = [_kind(path) for path in given]
-    sheets = {name: Path(path) for name, path in [("cells", cells), ("samples", samples)] if path is not None}
-    for argument, path in sheets.items():
-        if _kind(path) != "table":
-            raise ValueError(f"`{argument}` must be a CSV or TSV table, and {path} is not.")
+
+
+def _check_kinds(
+    kinds: list[str],
+    samples: PathLike | None,
+    cells: PathLike | None,
+    genes_as_rows: bool | None,
+    table_key: str | None,
+    coordinate_system: str | None,
+) -> None:
+    """Refuse arguments that do not go with the kinds of input."""
+    if not kinds:
+        raise ValueError("`paths` must name at least one input.")
+    for argument, path in [("cells", cells), ("samples", samples)]:
+        if path is not None and _kind(Path(path)) != "table":
+            raise ValueError(f"`{argument}` must be a table, and {path} is not.")
     if cells is not None and kinds != ["table"]:
         raise ValueError("`cells` goes with one input that is a table.")
     for argument, value, kind, what in [
-        ("genes_as_rows", genes_as_rows, "table", "a CSV or TSV table"),
+        ("genes_as_rows", genes_as_rows, "table", "a table"),
         ("table_key", table_key, "zarr", "a SpatialData"),
         ("coordinate_system", coordinate_system, "zarr", "a SpatialData"),
     ]:
         if value is not None and kind not in kinds:
             raise ValueError(f"`{argument}` is for {what}, and no input is one.")
-    labels = [*as_list(annotations), *([library_key] if library_key else [])]
-    options = TableOptions(as_list(coordinates), as_list(genes), labels, genes_as_rows, sep, decimal)
-
-    inputs, section_columns = {}, []
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* names are not unique")  # they are made so here
-        for name, path, kind in zip(cohorts.name_inputs(given), given, kinds, strict=True):
-            with naming(path):
-                adata = _read_one(
-                    path, kind, options, table_key, coordinate_system, has_cells=cells is not None
-                )
-            if cells is not None:
-                with naming(sheets["cells"]):
-                    cohorts.add_cells(adata, read_sheet(sheets["cells"], options, of_cells=True))
-            _make_names_unique(adata)
-            inputs[name] = adata
-        cohorts.respell(
-            [adata for adata, kind in zip(inputs.values(), kinds, strict=True) if kind == "table"], genes=True
-        )
-        cohorts.respell(list(inputs.values()), genes=False)
-        for path, kind, adata in zip(given, kinds, inputs.values(), strict=True):
-            with naming(path):
-                section_columns.append(
-                    cohorts.find_sections(adata, library_key, is_one_slide=kind in ("folder", "zip"))
-                )
-        cohorts.label_sections(inputs, section_columns)
-        adata = cohorts.concatenate(inputs) if len(inputs) > 1 else adata
-    if samples is not None:
-        with naming(sheets["samples"]):
-            cohorts.add_samples(adata, read_sheet(sheets["samples"], options, of_cells=False).obs)
-    if "table" in kinds and not genes_as_rows:  # a misspelt column would have been taken for a gene
-        names = [*adata.obs.columns, str(adata.obs_names.name)]
-        for name in as_list(annotations):
-            if not matches(name, names):
-                check_key("annotations", name, adata.obs.columns, "the annotations")
-    return adata
 
 
 def _kind(path: Path) -> str:
@@ -159,8 +176,8 @@ def _kind(path: Path) -> str:
         raise FileNotFoundError(f"There is no file or folder {path}.")
     if path.is_dir():
         return "zarr" if is_zarr(path) else "folder"
-    name = path.name.lower()
-    if name.removesuffix(".gz").endswith(_TABLES):
+    name = path.name.lower().removesuffix(".gz")
+    if name.endswith(SUFFIXES):
         if (size := path.stat().st_size) > MOST_TABLE_BYTES:
             raise ValueError(
                 f"{path} has {size / 2**30:,.1f} GiB, and the limit for a table is "
@@ -169,39 +186,56 @@ def _kind(path: Path) -> str:
         return "table"
     if name.endswith((".h5ad", ".zip")):
         return name.rpartition(".")[2]
+    if name.endswith((".h5", ".mtx", ".xenium", ".geojson")):
+        raise ValueError(
+            f"{path} is only a part of an instrument's output. Give the folder that holds it all."
+        )
     raise ValueError(
-        f"{path} is not a format that hgw reads. Give an .h5ad file, a zarr store, a .csv, .tsv or .txt "
-        "table, or the folder or .zip file from Xenium, Visium, MERSCOPE or CosMx."
+        f"{path} is not a format that hgw reads. Give an .h5ad file, a zarr store, a table ({', '.join(SUFFIXES)}), "
+        f"or an instrument's folder or .zip file. {other_readers([name])}"
     )
 
 
+def _pair_up(tables: list[Path], options: TableOptions) -> tuple[list[Path], Path | None]:
+    """Take two tables for one input if one has only coordinates, and the other only genes."""
+    contents = {find_contents(path, options): path for path in tables}
+    positions, expression = contents.get((True, False)), contents.get((False, True))
+    if positions is not None and expression is not None:
+        return [expression], positions
+    return tables, None
+
+
 def _read_one(
-    path: Path,
-    kind: str,
-    options: TableOptions,
-    table_key: str | None,
-    coordinate_system: str | None,
-    *,
-    has_cells: bool,
+    path: Path, options: TableOptions, table_key: str | None, coordinate_system: str | None
 ) -> AnnData:
-    if kind == "table":
-        adata = read_table(path, replace(options, coordinates=()) if has_cells else options)
-    elif kind == "zarr":
-        adata = read_zarr(path, table_key, coordinate_system)
-    elif kind == "h5ad":
-        adata = read_h5ad(path)
-    else:
-        marks = TableOptions(sep=options.sep, decimal=options.decimal)
-        adata = (read_archive if kind == "zip" else read_folder)(path, marks)
-    if adata.n_obs == 0:
-        raise ValueError("It has no cells.")
-    if kind != "table":
+    kind = _kind(path)
+    with naming(path):
+        if kind == "table":
+            return read_table(path, options)
+        if kind == "zarr":
+            adata = read_zarr(path, table_key, coordinate_system)
+        elif kind == "h5ad":
+            adata = read_h5ad(path)
+        else:
+            marks = TableOptions(sep=options.sep, decimal=options.decimal, split_images=options.split_images)
+            adata = (read_archive if kind == "zip" else read_folder)(path, marks)
+        if adata.n_obs == 0:
+            raise ValueError("It has no cells.")
         place_cells(adata, options.coordinates)
     return adata
 
 
-def _make_names_unique(adata: AnnData) -> None:
-    # An index that shares its name with a column, but not its values, cannot be saved.
-    for axis, frame in [("obs_names", adata.obs), ("var_names", adata.var)]:
-        if frame.index.has_duplicates or frame.index.name in frame:
-            setattr(adata, axis, make_index_unique(pd.Index(frame.index, dtype=object).rename(None)))
+def _join(inputs: dict[str, AnnData], paths: list[Path], library_key: LibraryKey) -> AnnData:
+    """Return the inputs as one, with their sections."""
+    parts, kinds = list(inputs.values()), [_kind(path) for path in paths]
+    cohorts.respell([part for part, kind in zip(parts, kinds, strict=True) if kind == "table"], genes=True)
+    cohorts.respell(parts, genes=False)
+    sections = []
+    for path, kind, part in zip(paths, kinds, parts, strict=True):
+        with naming(path):
+            sections.append(find_sections(part, library_key, is_one_slide=kind in ("folder", "zip")))
+    label_sections(inputs, sections)
+    for part in parts:
+        cohorts.make_names_unique(part)
+        make_savable(part)
+    return cohorts.concatenate(inputs) if len(parts) > 1 else parts[0]

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import anndata as ad
 import h5py
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from hgw._data import keys
@@ -23,9 +24,14 @@ from hgw._data.spatialdata.elements import (
     wants_centroids,
 )
 from hgw._execution.memory import require_memory
-from hgw.io._columns import find, find_coordinates
+from hgw.io._columns import storable, unit_of
+from hgw.io._files import UnreadableError, decoding, gunzipped
+from hgw.io._layouts import recognise
+from hgw.io._matrix import PIXEL_SIZE, UNIT, describe_space
+from hgw.io._roles import counts_rows, find_axes, find_unit
 
-_OTHER_KEYS = ("X_spatial", "spatial3d", "X_spatial_coords")
+_OTHER_KEYS = ("X_spatial", "spatial3d", "X_spatial_coords", "SPATIAL", "X_SPATIAL")
+_RESERVED = "_index"
 _WAY_OUT = "Use a machine with more, or open it with `anndata.experimental.read_lazy` in Python."
 _log = logging.getLogger("hgw")
 
@@ -37,17 +43,20 @@ def is_zarr(path: Path) -> bool:
 
 def read_h5ad(path: Path) -> AnnData:
     """Read an h5ad file of any anndata version."""
-    require_room_for_hdf5(path)
-    with _old_formats_welcome():
-        return ad.read_h5ad(path)
+    with gunzipped(path) as plain:
+        require_room_for_hdf5(plain)
+        with _old_formats_welcome(), decoding("h5ad file"):
+            adata = ad.read_h5ad(plain)
+    _adopt_seurat_names(adata)
+    return adata
 
 
 def require_room_for_hdf5(path: Path) -> None:
     """Refuse a file whose arrays, once unpacked, would not fit in memory."""
     if not h5py.is_hdf5(path):
-        raise ValueError(f"{path.name} is not an HDF5 file. It may be damaged, or its download incomplete.")
+        raise ValueError("It is not an HDF5 file. It may be damaged, or its download incomplete.")
     sizes: list[int] = []
-    with h5py.File(path, "r") as file:
+    with decoding("HDF5 file"), h5py.File(path, "r") as file:
         file.visititems(lambda _, item: sizes.append(item.nbytes if isinstance(item, h5py.Dataset) else 0))
     require_memory(sum(sizes), what=path.name, way_out=_WAY_OUT)
 
@@ -57,7 +66,8 @@ def read_zarr(path: Path, table_key: str | None, coordinate_system: str | None) 
     with _without_pickle(), _old_formats_welcome():
         if (path / "obs").exists():
             _require_room_for_zarr(path)
-            return ad.read_zarr(path)
+            with decoding("zarr store"):
+                return ad.read_zarr(path)
         if not (path / "tables").is_dir():
             raise ValueError("The zarr store is neither an AnnData nor a SpatialData with a table.")
         _require_room_for_zarr(path / "tables")
@@ -67,9 +77,10 @@ def read_zarr(path: Path, table_key: str | None, coordinate_system: str | None) 
 def _read_spatialdata(path: Path, table_key: str | None, coordinate_system: str | None) -> AnnData:
     import spatialdata as sd
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), decoding("SpatialData store"):
         warnings.filterwarnings("ignore", "The table is annotating")  # its elements are read next
-        table = get_table(sd.read_zarr(path, selection=("tables",)), table_key)
+        tables = sd.read_zarr(path, selection=("tables",))
+    table = get_table(tables, table_key)
     annotation = read_annotation(table)
     if annotation is None:
         if coordinate_system is not None:
@@ -84,7 +95,8 @@ def _read_spatialdata(path: Path, table_key: str | None, coordinate_system: str 
     kinds = [
         kind for kind in ("shapes", "labels", "points") if regions & {e.name for e in path.glob(f"{kind}/*")}
     ]
-    elements = sd.read_zarr(path, selection=tuple(kinds)) if kinds else sd.SpatialData()
+    with decoding("SpatialData store"):
+        elements = sd.read_zarr(path, selection=tuple(kinds)) if kinds else sd.SpatialData()
     if has_own_coordinates(table, keys.SPATIAL):
         _set_aside(table)
     store_centroids(elements, table, annotation, keys.SPATIAL, coordinate_system)
@@ -98,17 +110,21 @@ def place_cells(adata: AnnData, coordinates: Sequence[str]) -> None:
     chosen = list(coordinates) or [key for key in _OTHER_KEYS if key in adata.obsm][:1]
     if len(chosen) == 1:
         check_key("coordinates", chosen[0], adata.obsm, "`obsm`")
-        points = read_points(adata, chosen[0])
+        points, unit = read_points(adata, chosen[0]), unit_of(chosen[0])
     else:
         names = [str(name) for name in adata.obs]
-        places = [find("coordinates", name, names) for name in chosen] or find_coordinates(names, [])
-        if not places:
+        layout = recognise(names)
+        axes = find_axes(names, layout, chosen, set())
+        if not axes:
             return
-        chosen = [names[place] for place in places]
-        points = adata.obs.iloc[:, places].to_numpy(np.float64, na_value=np.nan)
+        unit = find_unit(names, layout, axes, are_named=bool(chosen))
+        chosen = [names[place] for axis in axes for place in axis]
+        sides = [adata.obs.iloc[:, axis].to_numpy(np.float64, na_value=np.nan) for axis in axes]
+        points = np.column_stack([side.mean(axis=1) for side in sides])
     if keys.SPATIAL in adata.obsm:
         _set_aside(adata)
     adata.obsm[keys.SPATIAL] = points
+    describe_space(adata, unit, None)
     _log.info("Took the coordinates from %s.", listing(chosen))
 
 
@@ -117,13 +133,44 @@ def _set_aside(adata: AnnData) -> None:
     while key in adata.obsm:
         key += "_original"
     adata.obsm[key] = adata.obsm.pop(keys.SPATIAL)
+    for fact in (UNIT, PIXEL_SIZE):
+        adata.uns.pop(fact, None)
     _log.info("The input's own coordinates are kept in obsm[%r].", key)
+
+
+def make_savable(adata: AnnData) -> None:
+    """Undo what anndata reads but refuses to write."""
+    tables = [adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])]
+    tables += [value for slot in (adata.obsm, adata.varm, adata.uns) for value in slot.values()]
+    for table in (table for table in tables if isinstance(table, pd.DataFrame)):
+        if any("/" in str(name) for name in table):  # such as Seurat's `prediction.score.L2/3 IT`
+            table.columns = storable(map(str, table))
+        if table.index.name in table or not table.index.name or table.index.name == _RESERVED:
+            table.index.name = None
+        # Text as pandas 3 holds it, which anndata writes under pandas 2 only on request.
+        if isinstance(table.index.dtype, pd.StringDtype) and table.index.dtype.na_value is pd.NA:
+            table.index = table.index.astype(object)
+        for name, column in table.items():
+            if isinstance(column.dtype, pd.StringDtype) and column.dtype.na_value is pd.NA:
+                table[name] = pd.Categorical(column.to_numpy(object, na_value=None))
+
+
+def _adopt_seurat_names(adata: AnnData) -> None:
+    """SeuratDisk leaves the names of genes or cells in a column `_index`, a name that anndata reserves."""
+    for table in [adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])]:
+        if _RESERVED in table:
+            names = pd.Index(table.pop(_RESERVED).astype(str), dtype=object).rename(None)
+            if counts_rows(table.index.astype(str)):
+                table.index = names
+            elif not names.equals(table.index.astype(object)):
+                table["index_original"] = names
 
 
 def _require_room_for_zarr(path: Path) -> None:
     import zarr
 
-    members = zarr.open_group(path, mode="r", use_consolidated=False).members(max_depth=None)
+    with decoding("zarr store"):
+        members = zarr.open_group(path, mode="r", use_consolidated=False).members(max_depth=None)
     size = sum(
         member.size * max(1, member.dtype.itemsize) for _, member in members if isinstance(member, zarr.Array)
     )
@@ -133,7 +180,7 @@ def _require_room_for_zarr(path: Path) -> None:
 class _Pickle:
     @classmethod
     def from_config(cls, config: Any) -> NoReturn:
-        raise ValueError(
+        raise UnreadableError(
             "The store holds pickled data, which can run any code when it is read. hgw refuses it."
         )
 

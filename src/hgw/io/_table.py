@@ -1,10 +1,12 @@
-"""CSV and TSV tables of cells."""
+"""Tables with a row for each cell, gene or sample."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,69 +14,59 @@ import pyarrow as pa
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw.io import _columns as columns
-from hgw.io._matrix import assemble, stack, thin
-from hgw.io._rows import Block, find_separator, read_rows
-from hgw.io._values import MISSING, NumberReader, as_annotation, clean, looks_numeric, mostly_numeric
+from hgw.io import _layouts as layouts
+from hgw.io._files import naming
+from hgw.io._joins import add_cells, id_columns
+from hgw.io._matrix import SECTION, assemble, stack, thin
+from hgw.io._roles import FEWEST_IDS, Roles, TableOptions, assign_roles, refuse_odd_columns
+from hgw.io._rows import Block, Table, open_table
+from hgw.io._values import MISSING, NumberReader, as_annotation, as_names, as_text, looks_numeric
 
-_log = logging.getLogger("hgw")
 _SUMMARIES = frozenset(["total", "totals", "grandtotal", "sum", "mean", "average"])
 _GENE_HEADINGS = frozenset(["gene", "genes", "geneid", "genename", "symbol", "genesymbol"])
-_ROWS_TO_JUDGE = 200
+_BARCODE = re.compile(r"[ACGTN]{8,}([-.]\d+)?")
+# Imaging software cannot measure a few cells, such as those at an edge. More point to another cause.
+_MOST_UNMEASURED = 0.1
+_log = logging.getLogger("hgw")
 
 
-@dataclass(frozen=True)
-class TableOptions:
-    """The arguments of `read` that say how a table is laid out."""
+def read_table(path: Path, options: TableOptions, known_ids: Sequence[pd.Index] = ()) -> AnnData:
+    """Read expression, with a row for each cell or for each gene.
 
-    coordinates: Sequence[str] = ()
-    genes: Sequence[str] = ()
-    annotations: Sequence[str] = ()
-    genes_as_rows: bool | None = None
-    sep: str | None = None
-    decimal: str | None = None
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """The positions of the columns of each kind."""
-
-    ids: int | None
-    coordinates: list[int]
-    genes: list[int]
-    annotations: list[int]
-
-
-def read_table(path: Path, options: TableOptions) -> AnnData:
-    """Read a table with a row for each cell, or for each gene."""
-    sep = options.sep or find_separator(path)
-    options, (header, blocks) = replace(options, sep=sep), read_rows(path, sep)
-    names = _names(header)
-    if options.genes_as_rows:
-        return _read_genes(names, blocks, options)
-    if _holds_values(names):
-        raise ValueError(
-            f"The table has no header: line {header.lines[0]} holds numbers. Add the names of the columns, "
-            "or pass `genes_as_rows=True` if those are the ids of cells."
-        )
-    first = _first(blocks)
-    roles = _assign_roles(names, first, options, has_genes=True)
-    adata = _collect(names, chain([first], blocks), roles, options)
-    if options.genes_as_rows is None and keys.SPATIAL not in adata.obsm:
+    `known_ids` are the columns of another table that could be the ids of these cells.
+    """
+    with open_table(path, options.sep) as table:
+        if options.genes_as_rows or (options.genes_as_rows is None and _names_cells(table, known_ids)):
+            return _read_genes(table, options)
+        if _holds_values(table.names):
+            raise ValueError(
+                f"The table has no header: {table.locate(-1)} holds numbers. Add the names of the columns, "
+                "or pass `genes_as_rows=True` if those are the ids of cells."
+            )
+        options = replace(options, annotations=[*options.annotations, *_shared_ids(table, known_ids)])
+        roles = assign_roles(table, options, has_genes=True)
+        if roles.layout is layouts.PLAIN and not roles.named_genes:
+            refuse_odd_columns(table, list(roles.genes))
+        adata = _read_cells(table, roles, options, refuse_totals=True)
+    if options.genes_as_rows is None and not roles.axes:
+        heading = columns.fold(table.names[0])
         is_wide = adata.n_vars > adata.n_obs and adata.obs.columns.empty
-        if columns.fold(names[0]) in _GENE_HEADINGS or (is_wide and columns.fold(names[0]) == ""):
+        if heading in _GENE_HEADINGS or (is_wide and heading in ("", "row") and not known_ids):
             raise ValueError(
                 f"The {adata.n_obs:,} rows could be genes, and the {adata.n_vars:,} columns cells. Say which "
                 "with `genes_as_rows=True` or `genes_as_rows=False`."
             )
     found = {
-        "coordinates": [names[place] for place in roles.coordinates],
+        "coordinates": [table.names[place] for axis in roles.axes for place in axis],
         "annotations": list(adata.obs.columns),
         "genes": list(adata.var_names),
     }
-    _log.info("%s: %s.", path.name, "; ".join(f"{kind} {listing(own)}" for kind, own in found.items() if own))
+    source = path.name if roles.layout is layouts.PLAIN else f"{path.name}, as {roles.layout.name} writes it"
+    _log.info("%s: %s.", source, "; ".join(f"{kind} {listing(own)}" for kind, own in found.items() if own))
+    if "column" in adata.var:
+        _log.info("Took the markers from columns such as %r.", adata.var["column"].iloc[0])
     return adata
 
 
@@ -83,161 +75,253 @@ def read_sheet(path: Path, options: TableOptions, *, of_cells: bool, bare: Seque
 
     One about cells may lack its header, if it holds only coordinates or has the columns `bare`.
     """
-    sep = options.sep or find_separator(path)
-    options, (header, blocks) = replace(options, sep=sep), read_rows(path, sep)
-    names = _names(header)
-    if of_cells and len(names) in (2, 3) and all(map(looks_numeric, names)):
-        names, blocks = list("xyz"[: len(names)]), chain([header], blocks)
-    elif bare and mostly_numeric(names):
-        names, blocks = [*bare, *[""] * len(names)][: len(names)], chain([header], blocks)
-    first = _first(blocks)
-    roles = _Roles(None, [], [], list(range(len(names))))
-    if of_cells:
-        roles = _assign_roles(names, first, replace(options, genes=()), has_genes=False)
-    return _collect(names, chain([first], blocks), roles, options)
+
+    def is_header(fields: list[str]) -> bool:
+        n_numbers = sum(map(looks_numeric, fields))
+        if bare:
+            return 2 * n_numbers < sum(map(bool, fields))
+        return not (of_cells and n_numbers == len(fields) and n_numbers in (2, 3))
+
+    with open_table(path, options.sep, is_header) as table:
+        if not table.has_header:
+            width = len(table.names)
+            table = replace(table, names=[*(bare or "xyz"), *[""] * width][:width])
+        every_column = Roles(annotations=list(range(len(table.names))))
+        roles = assign_roles(table, options, has_genes=False) if of_cells else every_column
+        return _read_cells(table, roles, options, refuse_totals=False)  # they match no cell or sample
 
 
-def _names(header: Block) -> list[str]:
-    return [clean(name) for name in header.text[0]]
+def read_pair(expression: Path, cells: Path, options: TableOptions) -> AnnData:
+    """Read expression, and add the coordinates and annotations that a second table has for its cells."""
+    with naming(cells):
+        sheet = read_sheet(cells, options, of_cells=True)
+    with naming(expression):
+        adata = read_table(expression, replace(options, coordinates=()), id_columns(sheet.obs))
+    with naming(cells):
+        add_cells(adata, sheet)
+    return adata
+
+
+def find_contents(path: Path, options: TableOptions) -> tuple[bool, bool]:
+    """Say whether a table has coordinates, and whether it has genes."""
+    with naming(path), open_table(path, options.sep) as table:
+        if not all(columns.matches(name, table.names) for name in options.coordinates):
+            options = replace(options, coordinates=())
+        roles = assign_roles(table, replace(options, genes=()), has_genes=True)
+    return bool(roles.axes), bool(roles.genes)
 
 
 def _holds_values(names: list[str]) -> bool:
     """Tell a row of values from a header. Genes may be numbered, but then differ and are whole."""
     numbers = [name for name in names if looks_numeric(name)]
-    if len(numbers) < 2 or columns.find_coordinates(names, []):
+    if len(numbers) < 2 or columns.find_coordinates(names):
         return False
     are_ids = len(set(numbers)) == len(numbers) and all(map(str.isdigit, numbers))
     return not are_ids or columns.fold(names[0]) not in {"", *columns.IDS}
 
 
-def _first(blocks: Iterator[Block]) -> Block:
-    first = next(blocks, None)
-    if first is None:
-        raise ValueError("The table has a header but no rows.")
-    return first
+def _names_cells(table: Table, known_ids: Sequence[pd.Index]) -> bool:
+    """Say whether most columns are headed by barcodes, or by the ids that another table has for its cells."""
+    names = pd.Index(table.names[1:], dtype=object)
+    are_ids = [names.str.fullmatch(_BARCODE), *(names.isin(ids) for ids in known_ids)]
+    return not table.holds_numbers[0] and any(2 * found.sum() > len(names) for found in are_ids)
 
 
-def _assign_roles(names: list[str], first: Block, options: TableOptions, *, has_genes: bool) -> _Roles:
-    genes = [columns.find("genes", name, names) for name in dict.fromkeys(options.genes)]
-    folded = [columns.fold(name) for name in names]
-    asked = [place for name in options.annotations for place in columns.matches(name, names)]
-    if len(options.coordinates) == 1:
-        raise ValueError(
-            f"`coordinates` must name two or three columns, not {options.coordinates[0]!r} alone."
-        )
-    coordinates = [columns.find("coordinates", name, names) for name in options.coordinates]
-    coordinates = coordinates or columns.find_coordinates(names, genes + asked)
-    taken = {*genes, *asked, *coordinates}
-    free = [place for place in range(len(names)) if place not in taken]
-    sample = first.text[:: 1 + len(first.text) // _ROWS_TO_JUDGE]
-    unnamed = [place for place in free if folded[place] in columns.ROW_NUMBERS]
-    named_ids = [place for name in columns.IDS for place in free if folded[place] == name]
-    row_names = [place for place in unnamed if not mostly_numeric(sample[:, place]) and all(sample[:, place])]
-    ids = next(iter(named_ids + row_names), None)
-    if has_genes:
-        known = columns.LABELS | columns.MEASURES | columns.ROW_NUMBERS | set(columns.IDS)
-        genes += [
-            place
-            for place in free
-            if folded[place] not in known
-            and not (coordinates and columns.is_coordinate(names[place]))
-            and mostly_numeric(sample[:, place])
-        ]
-    # A column without a name that only counts the rows says nothing.
-    counters = [place for place in unnamed if _counts_rows(first.text[:, place])]
-    if ids is None and 0 in unnamed:
-        ids = 0
-    used = {ids, *coordinates, *genes, *counters}
-    return _Roles(
-        ids, coordinates, sorted(set(genes)), [place for place in range(len(names)) if place not in used]
-    )
+def _shared_ids(table: Table, known_ids: Sequence[pd.Index]) -> list[str]:
+    """Return the columns of numbers, under no usual name, that hold the ids of another table."""
+    named = [name for name in table.names if columns.fold(name) not in columns.ROW_NUMBERS]
+    shared = []
+    for ids in known_ids:
+        # In a short table, a gene's counts could be among the ids by chance.
+        likely = {str(ids.name), *(named[:1] if len(table.top) >= FEWEST_IDS else [])}
+        for name in likely.intersection(named):
+            values = pd.Index(table.top[:, table.names.index(name)])
+            if not columns.is_annotation(name) and values.is_unique and values.isin(ids).all():
+                shared.append(name)
+    return shared
 
 
-def _counts_rows(texts: NDArray[np.object_]) -> bool:
-    numbers = pd.to_numeric(pd.Series(texts), errors="coerce")
-    return bool(numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all())
+@dataclass
+class _Scan:
+    """What one pass over a table gathers."""
+
+    texts: dict[int, list[pa.Array]]
+    """The blocks of each column that is not read as numbers."""
+    axes: list[NDArray[np.float64]] = field(default_factory=list)
+    expression: list[Any] = field(default_factory=list)
+    gaps: dict[int, list[NDArray[np.intp]]] = field(default_factory=dict)
+    """For each column of numbers that lacks some, their rows."""
+    blanks: dict[int, object] = field(default_factory=dict)
+    """What stands in the first gap of each."""
+    n_rows: int = 0
+    ends_in_sums: bool = False
+
+    def last_texts(self) -> dict[int, str]:
+        """Return the last row of the columns that are not read as numbers."""
+        return {place: as_text(parts[-1][-1:])[0].as_py() for place, parts in self.texts.items()}
+
+    def is_complete(self) -> NDArray[np.bool_]:
+        """Flag the rows without gaps."""
+        flags = np.ones(self.n_rows, bool)
+        for rows in self.gaps.values():
+            flags[np.concatenate(rows)] = False
+        return flags
 
 
-def _collect(names: list[str], blocks: Iterator[Block], roles: _Roles, options: TableOptions) -> AnnData:
-    reader, numeric = NumberReader(options.decimal, options.sep), roles.coordinates + roles.genes
-    n_axes, numeric_names = len(roles.coordinates), [names[place] for place in numeric]
-    points, values, sums = [], [], np.zeros(len(roles.genes))
-    ids: list[str] = []
-    texts: dict[int, list[pa.Array]] = {place: [] for place in roles.annotations}
-    for block in blocks:
-        _refuse_summaries(block, [place for place in (roles.ids, *roles.annotations) if place is not None])
-        numbers = reader.read(block.text[:, numeric], block.lines, numeric_names)
-        points.append(numbers[:, :n_axes].copy())
-        values.append(thin(numbers[:, n_axes:]))
-        sums += numbers[:, n_axes:].sum(axis=0)
-        if roles.ids is not None:
-            ids += map(clean, block.text[:, roles.ids])
-        for place, parts in texts.items():
-            parts.append(pa.array(block.text[:, place], pa.large_string()))
+def _scan(table: Table, axes: list[int], genes: list[int], texts: list[int], decimal: str | None) -> _Scan:
+    scan, numeric = _Scan({place: [] for place in texts}), axes + genes
+    reader = NumberReader(decimal, table.sep)
+    sums = np.zeros(len(numeric))
+
+    def describe(block: Block, n_above: int, position: int) -> str:
+        column, row = divmod(position, block.n_rows)
+        value, name = block.take([numeric[column]])[row].as_py(), table.names[numeric[column]]
+        return f"{value!r} ({table.locate(n_above + row)}, column {name!r})"
+
+    for block in table.blocks():
+        for place, parts in scan.texts.items():
+            parts.append(block.take([place]))
+        numbers = np.empty((0, block.n_rows))
+        if numeric:
+            numbers = reader.read(block.take(numeric), len(numeric), partial(describe, block, scan.n_rows))
+        totals = numbers.sum(axis=1)
+        for column in np.flatnonzero(~np.isfinite(totals)):
+            place, rows = numeric[column], np.flatnonzero(~np.isfinite(numbers[column]))
+            scan.gaps.setdefault(place, []).append(scan.n_rows + rows)
+            scan.blanks.setdefault(place, block.take([place])[rows[0]].as_py())
+        scan.axes.append(numbers[: len(axes)].copy())
+        scan.expression.append(thin(numbers[len(axes) :]))
+        sums += totals
+        scan.n_rows += block.n_rows
     reader.finish()
-    _refuse_sums(sums, numbers[-1, n_axes:], sum(map(len, points)), block)
-    annotations = {
-        place: as_annotation(
-            pa.concat_arrays(parts), names[place], options.decimal, is_label=_is_label(names[place])
-        )
-        for place, parts in texts.items()
-    }
-    empty = [place for place, column in annotations.items() if pd.isna(column).all()]
-    if named := [names[place] for place in empty if names[place]]:
-        _log.info("Left out columns without values: %s.", listing(named))
-    annotations = {place: column for place, column in annotations.items() if place not in empty}
-    obs = pd.DataFrame(
-        dict(zip(columns.storable(names[place] for place in annotations), annotations.values(), strict=True)),
-        index=pd.RangeIndex(sum(map(len, points))),
-    )
-    if roles.ids is not None:
-        obs.index = pd.Index(ids, dtype=object, name=(columns.storable([names[roles.ids]])[0]))
-    return assemble(stack(values), obs, numeric_names[n_axes:], np.concatenate(points) if n_axes else None)
-
-
-def _is_label(name: str) -> bool:
-    return columns.fold(name) in columns.LABELS or columns.fold(name) in columns.IDS
-
-
-def _refuse_summaries(block: Block, places: list[int]) -> None:
-    """Refuse a row of totals at the end, whose other labels are blank; a cell type may be called Total."""
-    labels = [text.strip() for text in block.text[-1, places] if text.strip() not in MISSING]
-    if (
-        len(labels) == 1
-        and columns.fold(labels[0]) in _SUMMARIES
-        and (block.text[:-1, places] != labels[0]).all()
+    last = numbers[:, -1]
+    is_telling = scan.n_rows > 3 and np.count_nonzero(last) > 2
+    scan.ends_in_sums = bool(is_telling and np.allclose(sums, 2 * last, rtol=1e-4, atol=0))
+    if table.sep and any(
+        text.endswith(("\n", "\r")) and table.sep in text for text in scan.last_texts().values()
     ):
         raise ValueError(
-            f"Line {block.lines[-1]:,} is a row of totals ({labels[0]!r}), not a cell. Delete it."
+            f"{table.locate(scan.n_rows - 1).capitalize()} ends the file within a quote that was opened above "
+            "it. Close the quote."
         )
+    return scan
 
 
-def _refuse_sums(sums: NDArray[np.float64], last: NDArray[np.float64], n_rows: int, block: Block) -> None:
-    """Refuse a last row that is the sum of those above it, though no label says so."""
-    if n_rows > 3 and np.count_nonzero(last) > 2 and np.allclose(sums, 2 * last, rtol=1e-4, atol=0):
-        raise ValueError(f"Line {block.lines[-1]:,} is the sum of the rows above it, not a cell. Delete it.")
+def _refuse_totals(table: Table, scan: _Scan) -> None:
+    """Refuse a last row that is labelled as totals, or that is the sum of those above it."""
+    texts = {place: text.strip() for place, text in scan.last_texts().items()}
+    labels = {place: text for place, text in texts.items() if text not in MISSING and not looks_numeric(text)}
+    problem = "the sum of the rows above it" if scan.ends_in_sums else None
+    # A cell type may be called Total, but then other cells have it, or this one has other labels.
+    if len(labels) == 1:
+        ((place, label),) = labels.items()
+        if columns.fold(label) in _SUMMARIES and label not in as_names(scan.texts[place])[:-1]:
+            problem = f"a row of totals ({label!r})"
+    if problem:
+        raise ValueError(f"{table.locate(scan.n_rows - 1).capitalize()} is {problem}, not a cell. Delete it.")
 
 
-def _read_genes(names: list[str], blocks: Iterator[Block], options: TableOptions) -> AnnData:
+def _gap_error(table: Table, scan: _Scan, way_out: str) -> ValueError:
+    row, place = min((rows[0][0], place) for place, rows in scan.gaps.items())
+    n_rows = (~scan.is_complete()).sum()
+    others = f" In all, {n_rows:,} rows lack one in {listing(table.names[one] for one in scan.gaps)}."
+    return ValueError(
+        f"A number is missing: {scan.blanks[place]!r} ({table.locate(row)}, column {table.names[place]!r})."
+        f"{others if n_rows > 1 else ''} {way_out}"
+    )
+
+
+def _read_cells(table: Table, roles: Roles, options: TableOptions, *, refuse_totals: bool) -> AnnData:
+    names, on_axes = table.names, [place for axis in roles.axes for place in axis]
+    texts = roles.annotations + ([] if roles.ids is None else [roles.ids])
+    scan = _scan(table, on_axes, list(roles.genes), texts, options.decimal)
+    if refuse_totals:
+        _refuse_totals(table, scan)
+    if roles.named_genes and (unused := set(scan.gaps) - roles.named_genes - set(on_axes)):
+        _log.info("Took %s for annotations, since they have gaps.", listing(names[place] for place in unused))
+        genes = {place: name for place, name in roles.genes.items() if place not in unused}
+        roles = replace(roles, genes=genes, annotations=[*roles.annotations, *sorted(unused)])
+        return _read_cells(table, roles, options, refuse_totals=refuse_totals)
+    is_measured = _measured_rows(table, roles, scan)
+    obs = _annotations(table, roles, scan, options)
+    points = None
+    if roles.axes:
+        values = dict(zip(on_axes, np.concatenate(scan.axes, axis=1), strict=True))
+        points = np.column_stack([np.mean([values[place] for place in axis], axis=0) for axis in roles.axes])
+    var = pd.DataFrame(index=pd.Index(list(roles.genes.values()), dtype=object))
+    if any(names[place] != gene for place, gene in roles.genes.items()):
+        var["column"] = np.array([names[place] for place in roles.genes], object)
+    adata = assemble(stack(scan.expression), obs, var, points, roles.unit, roles.layout.observation)
+    return adata if is_measured.all() else adata[is_measured].copy()
+
+
+def _measured_rows(table: Table, roles: Roles, scan: _Scan) -> NDArray[np.bool_]:
+    is_measured, gaps = scan.is_complete(), scan.gaps
+    if gaps and (roles.layout is layouts.PLAIN or (~is_measured).mean() > _MOST_UNMEASURED):
+        way_out = "Fill it in or delete the row."
+        if set(gaps) & set(roles.genes):
+            way_out = (
+                "List a column in `annotations` if it is no gene, and else fill it in or delete the row."
+            )
+        raise _gap_error(table, scan, way_out)
+    if gaps:
+        lacking = listing(table.names[place] for place in gaps)
+        _log.warning("Left out %s cells that have no value in %s.", f"{(~is_measured).sum():,}", lacking)
+    return is_measured
+
+
+def _annotations(table: Table, roles: Roles, scan: _Scan, options: TableOptions) -> pd.DataFrame:
+    names = table.names
+    asked = {place for name in options.annotations for place in columns.matches(name, names)}
+    values = {
+        place: as_annotation(
+            scan.texts[place], names[place], options.decimal, is_label=columns.is_label(names[place])
+        )
+        for place in roles.annotations
+    }
+    empty = [place for place, column in values.items() if place not in asked and pd.isna(column).all()]
+    if named := [names[place] for place in empty if names[place]]:
+        _log.info("Left out columns without values: %s.", listing(named))
+    values = {place: column for place, column in values.items() if place not in empty}
+    stored = columns.storable(names[place] for place in values)
+    obs = pd.DataFrame(dict(zip(stored, values.values(), strict=True)), index=pd.RangeIndex(scan.n_rows))
+    if options.split_images and SECTION not in map(columns.fold, stored):
+        images = [place for pattern in roles.layout.images for place in layouts.matching(pattern, names)]
+        images = [place for place in images if place in values and not pd.isna(values[place]).any()]
+        if several := [place for place in images if len(pd.unique(values[place])) > 1]:
+            obs[SECTION] = _as_sections(values[several[0]])
+            _log.info("Took the sections from %r.", names[several[0]])
+    if roles.ids is not None:
+        name = columns.storable([names[roles.ids]])[0] if names[roles.ids] else ""
+        obs.index = pd.Index(as_names(scan.texts[roles.ids]), dtype=object, name=name)
+    return obs
+
+
+def _as_sections(images: Any) -> pd.Categorical:
+    """Name each image without its folders, unless they tell two apart."""
+    sections = pd.Categorical(images).rename_categories(str)
+    files = [PureWindowsPath(name).name for name in sections.categories]
+    are_files = all(PureWindowsPath(name).suffix for name in files) and len(set(files)) == len(files)
+    return sections.rename_categories(files) if are_files else sections
+
+
+def _read_genes(table: Table, options: TableOptions) -> AnnData:
     """Read a table with a column of genes' names, and a column for each cell."""
-    first, folded = _first(blocks), [columns.fold(name) for name in names]
+    names, folded = table.names, [columns.fold(name) for name in table.names]
     heading = next((place for place, name in enumerate(folded) if name in _GENE_HEADINGS), 0)
-    if folded[heading] not in {"", *_GENE_HEADINGS} and mostly_numeric(first.text[:, heading]):
+    if folded[heading] not in {"", *_GENE_HEADINGS} and table.holds_numbers[heading]:
         raise ValueError(f"The first column, {names[0]!r}, holds numbers where the names of genes should be.")
     skipped = {"", *_GENE_HEADINGS, *map(columns.fold, options.annotations)}
     others = [place for place, name in enumerate(folded) if place != heading and name not in skipped]
-    cells = [place for place in others if mostly_numeric(first.text[:_ROWS_TO_JUDGE, place])]
+    cells = [place for place in others if table.holds_numbers[place]]
     if notes := sorted(set(others) - set(cells)):
         _log.warning("Left out columns without numbers: %s.", listing(names[place] for place in notes))
-    reader, ids, values = NumberReader(options.decimal, options.sep), [names[place] for place in cells], []
-    genes: list[str] = []
-    for block in chain([first], blocks):
-        _refuse_summaries(block, [heading])
-        genes += map(clean, block.text[:, heading])
-        values.append(thin(reader.read(block.text[:, cells], block.lines, ids)))
-    reader.finish()
+    scan = _scan(table, [], cells, [heading], options.decimal)
+    _refuse_totals(table, scan)
+    if scan.gaps:
+        raise _gap_error(table, scan, "Fill it in or delete the row.")
+    genes = as_names(scan.texts[heading])
     if not all(genes):
-        raise ValueError(f"{genes.count(''):,} rows lack the name of their gene.")
-    return assemble(
-        stack(values).T, pd.DataFrame(index=pd.Index(ids, dtype=object, name="cell")), genes, None
-    )
+        raise ValueError(f"{(genes == '').sum():,} rows lack the name of their gene.")
+    obs = pd.DataFrame(index=pd.Index([names[place] for place in cells], dtype=object, name="cell"))
+    return assemble(stack(scan.expression).T, obs, pd.DataFrame(index=pd.Index(genes, dtype=object)))

@@ -52,7 +52,7 @@ def find_layout(adata: AnnData, library_key: LibraryKey = None, spatial_key: str
     has_points = spatial_key in adata.obsm or spatial_key != keys.SPATIAL
     points = read_points(adata, spatial_key) if has_points else None
     if library_key is None:
-        known = _region_columns(adata)
+        known = region_columns(adata)
     else:
         known = [] if library_key is False else [library_key]
         read_sections(adata, library_key)  # a wrong key is reported before any search
@@ -63,7 +63,7 @@ def find_layout(adata: AnnData, library_key: LibraryKey = None, spatial_key: str
             if _joins_fields(adata, key, points, columns, is_wanted=library_key is not None):
                 return find_layout(adata, library_key, key)
     columns = columns if library_key is None else known
-    return Layout(spatial_key, points, tuple(columns), _combined_sections(adata, columns))
+    return Layout(spatial_key, points, tuple(columns), combined_sections(adata, columns))
 
 
 def read_points(adata: AnnData, spatial_key: str) -> NDArray[np.float64]:
@@ -95,7 +95,7 @@ def read_graph(adata: AnnData, key: str) -> sparse.csr_array:
     return sparse.csr_array(loaded(adata.obsp[key]))
 
 
-def _combined_sections(adata: AnnData, columns: list[str]) -> pd.Categorical:
+def combined_sections(adata: AnnData, columns: list[str]) -> pd.Categorical:
     """Return a section for each combination of values in `columns`, with a name such as "patient 3, ROI 2"."""
     if len(columns) < 2:
         return read_sections(adata, columns[0] if columns else None)
@@ -105,7 +105,7 @@ def _combined_sections(adata: AnnData, columns: list[str]) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, make_index_unique(pd.Index(names, dtype=object)))
 
 
-def _region_columns(adata: AnnData) -> list[str]:
+def region_columns(adata: AnnData) -> list[str]:
     """Return the column of a SpatialData's regions, if there are several and they are not fields of view."""
     attrs = adata.uns.get(keys.SPATIALDATA_ATTRS)
     column: Any = attrs.get("region_key") if isinstance(attrs, Mapping) else None

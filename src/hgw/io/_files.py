@@ -1,0 +1,76 @@
+"""Unpacking files, and saying which file an error is about."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryDirectory
+from typing import IO
+
+_GZIP_START = b"\x1f\x8b"
+
+
+class UnreadableError(ValueError):
+    """A file cannot be read, and the message already says why."""
+
+
+@contextmanager
+def naming(path: PathLike[str] | str) -> Iterator[None]:
+    """Put `path` in front of the message of any error about its content."""
+    try:
+        yield
+    except KeyError as error:
+        raise KeyError(f"{path}: {error.args[0] if error.args else error}") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Wrap a library's reading of a file. Each has errors of its own for bytes that make no sense."""
+    try:
+        yield
+    except (MemoryError, PermissionError, UnreadableError, Warning):
+        raise
+    except Exception as error:
+        # anndata notes which element it was reading.
+        cause = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", [])])
+        raise UnreadableError(
+            f"It is damaged or incomplete, or no {kind}. Copy or save it again. The cause: {cause}"
+        ) from error
+
+
+def is_gzipped(path: Path) -> bool:
+    """Tell by the content: browsers unpack a file and keep its name, and `.parquet.gz` may be plain."""
+    with path.open("rb") as file:
+        return file.read(len(_GZIP_START)) == _GZIP_START
+
+
+@contextmanager
+def gunzipped(path: Path) -> Iterator[Path]:
+    """Yield the file itself or, if it is gzipped as on GEO, an unpacked copy."""
+    if not is_gzipped(path):
+        yield path
+        return
+    with gzip.open(path) as source, temporary_copy(source, path.stem, "gzip file") as copy:
+        yield copy
+
+
+@contextmanager
+def temporary_copy(source: IO[bytes] | gzip.GzipFile, name: str, kind: str) -> Iterator[Path]:
+    """Yield a file of this `name` with the content of `source`, for formats that are not read in order."""
+    with TemporaryDirectory(prefix="hgw-") as folder:
+        copy = Path(folder, name)
+        try:
+            with decoding(kind), copy.open("wb") as target:
+                copyfileobj(source, target)
+        except UnreadableError as error:
+            if reason := getattr(error.__cause__, "strerror", None):  # the system failed, not the file
+                raise OSError(
+                    f"{name} cannot be unpacked in {copy.parents[1]}: {reason}. Unpack it yourself, or name "
+                    "another folder in the environment variable TMPDIR."
+                ) from error
+            raise
+        yield copy
