@@ -1,5 +1,6 @@
 """The folder of results: they appear whole or not at all, and replace nothing but earlier results."""
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ _CHD_FILES = (
     "chd_graph.png",
     "chd_differences.png",
 )
+H5AD = {"demo": "niches.h5ad", "niches": "niches.h5ad", "chd": "chd.h5ad"}
 RESULTS = {"demo": _NICHE_FILES, "niches": _NICHE_FILES, "chd": _CHD_FILES}
 
 
@@ -44,7 +46,16 @@ def whole_or_nothing(out: Path, command: str, *, overwrite: bool, inputs: Sequen
     with TemporaryDirectory(prefix=".hgw-unfinished-", dir=nearest) as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         new.mkdir()
-        yield new
+        try:
+            yield new
+        except Exception as error:
+            if (reason := lack_of_room(error)) is None:
+                raise
+            last = max(new.iterdir(), key=lambda path: path.stat().st_mtime_ns, default=new / REPORT)
+            raise OSError(
+                f"{out / last.name} cannot be written: {reason}. Make room, or choose another --out. Nothing "
+                "there was changed."
+            ) from error
         if out.exists():
             _check_free(out, names, overwrite)  # another run may have finished meanwhile
             old.mkdir()
@@ -55,6 +66,17 @@ def whole_or_nothing(out: Path, command: str, *, overwrite: bool, inputs: Sequen
         else:
             out.parent.mkdir(parents=True, exist_ok=True)
             new.rename(out)
+
+
+def lack_of_room(error: BaseException | None) -> str | None:
+    """Return the system's words if `error`, or one that led to it, says that the disk or a quota is full."""
+    while error is not None:
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            # HDF5 reports some of these only in the text of a RuntimeError.
+            if getattr(error, "errno", None) == code or f"errno = {code}," in str(error):
+                return os.strerror(code)
+        error = error.__context__ if not error.__suppress_context__ else None
+    return None
 
 
 def _spare_inputs(out: Path, names: Sequence[str], inputs: Sequence[Path]) -> None:

@@ -1,14 +1,19 @@
 """Reading a command's inputs, and finding the columns and genes that the user named."""
 
+import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from anndata import AnnData
+from anndata.io import write_h5ad
 
 import hgw
 from hgw._cli.console import Run
+from hgw._cli.folder import H5AD, lack_of_room
 from hgw._cli.requests import Source
 
 _TYPE_COLUMNS = ("celltype", "celltypes", "subclass")
+_REPORT_BYTES = 2_000_000  # the page and figures of a small run
 
 
 def read_source(
@@ -38,7 +43,30 @@ def read_source(
             message = message.replace(f"`annotations`: {name!r}", f"{flag}: {name!r}")
         raise KeyError(message) from error
     run.step(f"Read {count(adata.n_obs, 'cell')} and {count(adata.n_vars, 'gene')}")
+    _try_saving(run, adata)
     return adata
+
+
+def _try_saving(run: Run, adata: AnnData) -> None:
+    """Write the input once now, so that what would stop the saving does not wait for the end of the analysis."""
+    path = run.folder / H5AD[run.command]
+    # HDF5 takes a full disk badly, so it is not left to find out.
+    needed, free = sys.getsizeof(adata) + _REPORT_BYTES, shutil.disk_usage(run.folder).free
+    if needed > free:
+        raise OSError(
+            f"{path.name} and the report need at least {needed / 1e6:,.0f} MB, and the disk of --out has "
+            f"{free / 1e6:,.0f} MB free. Make room, or choose another --out."
+        )
+    try:
+        write_h5ad(path, adata, convert_strings_to_categoricals=False)
+    except Exception as error:
+        if lack_of_room(error):
+            raise
+        cause = " ".join([str(error).rstrip(".") + ".", *getattr(error, "__notes__", [])])
+        raise ValueError(
+            f"The input cannot be saved as {path.name}, so nothing was analysed. {cause}"
+        ) from error
+    path.unlink()
 
 
 def spelled(flag: str, name: str, names: Iterable[object], kind: str = "columns") -> str:
