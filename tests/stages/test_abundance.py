@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hgw
+from hgw._stages.model import Design
+from hgw._stages.permutation import permutation_pvalues
 from stages.cohorts import abundance, called, draw_counts, from_counts, ordered
+from stages.simulations import BY_NAME, abundance_calls, draw
 
 TWO = ["a"] * 5 + ["b"] * 5
 
@@ -18,7 +19,7 @@ def angles(counts):
     return 2 * np.arcsin(np.sqrt(counts / counts.sum(axis=1, keepdims=True)))
 
 
-def test_effects_and_intervals_are_those_of_statsmodels():
+def test_effects_are_those_of_statsmodels():
     random = np.random.default_rng(0)
     donors = pd.DataFrame(
         {"x": random.normal(size=14), "age": random.normal(70, 9, 14), "sex": ["f", "m"] * 7}
@@ -26,29 +27,27 @@ def test_effects_and_intervals_are_those_of_statsmodels():
     counts = draw_counts(np.exp(donors["x"] / 2), spread=0.4)
     table = abundance(from_counts(counts, donors["x"], **donors[["age", "sex"]]), covariates=["age", "sex"])
     for niche, y in zip(table.itertuples(), angles(counts).T, strict=True):
-        model = smf.ols("y ~ x + age + sex", donors.assign(y=y))
-        fits = [model.fit(), model.fit(cov_type="HC2", use_t=True)]
-        wider = max(fits, key=lambda fit: fit.bse["x"])
-        assert niche.effect == pytest.approx(wider.params["x"])
-        assert [niche.ci_low, niche.ci_high] == pytest.approx(list(wider.conf_int().loc["x"]))
-        assert niche.pvalue >= niche.pvalue_share >= wider.pvalues["x"] * (1 - 1e-6)
+        assert niche.effect == pytest.approx(
+            smf.ols("y ~ x + age + sex", donors.assign(y=y)).fit().params["x"]
+        )
+        assert niche.pvalue >= niche.pvalue_share
+        assert niche.pvalue_share >= 0.05 or not niche.ci_low < 0 < niche.ci_high
     assert table["padj"].to_numpy() == pytest.approx(stats.false_discovery_control(table["pvalue"]))
 
 
-@pytest.mark.parametrize("sizes", [(4, 5), (3, 3, 3)])
-def test_pvalues_of_rare_niches_are_those_of_all_arrangements(sizes):
-    groups = np.repeat(np.arange(len(sizes)), sizes)
+@pytest.mark.parametrize("sizes", [(4, 5), (3, 6)])
+def test_pvalues_of_rare_niches_are_at_least_those_of_all_arrangements(sizes):
+    groups = np.repeat([0, 1], sizes)
     counts = np.zeros((len(groups), 2), int)
-    counts[:2, 0] = 300, 280
+    counts[: sizes[0] - 1, 0] = 300
     counts[:, 1] = 1000 - counts[:, 0]
     y = angles(counts)[:, 0]
-    between = []
-    for pair in itertools.permutations(range(len(groups)), 2):
-        sums = np.bincount(groups[list(pair)], y[:2], minlength=len(sizes))
-        between.append((sums**2 / sizes).sum())
-    exact = np.mean(np.array(between) >= between[0] - 1e-12)
-    found = abundance(from_counts(counts, groups.astype(str))).loc["n0", "pvalue"]
-    assert found == pytest.approx(exact, rel=0.15)
+    exact = stats.permutation_test(
+        (y[: sizes[0]], y[sizes[0] :]), lambda a, b: abs(a.mean() - b.mean()), alternative="greater"
+    )
+    found, _ = permutation_pvalues(Design(groups * 1.0, np.arange(9), counts.sum(axis=1)), y[:, None], 0)
+    assert found == pytest.approx([exact.pvalue], rel=0.15)
+    assert abundance(from_counts(counts, groups.astype(str))).loc["n0", "pvalue"] >= 0.85 * exact.pvalue
 
 
 def test_one_donor_cannot_make_a_discovery():
@@ -73,7 +72,8 @@ def test_more_sections_or_cells_are_not_more_evidence():
     once = abundance(from_counts(counts, TWO))
     rows = np.repeat(np.arange(10), [6, 1, 1, 2, 1, 1, 3, 1, 1, 1])
     again = abundance(from_counts(counts[rows], np.array(TWO)[rows], donor=rows))
-    pd.testing.assert_frame_equal(once, again)
+    # Sizes tell how exact each donor's shares are, which moves the intervals a little.
+    pd.testing.assert_frame_equal(once, again, rtol=0.01, atol=1e-3)
 
 
 def test_a_donor_with_a_handful_of_cells_does_not_hide_a_change():
@@ -102,6 +102,44 @@ def test_several_groups_name_the_two_furthest_apart():
     assert called(table) == ["n0"]
     assert table.loc["n0", "contrast"] == "c vs b"
     assert table.loc["n0", "ci_high"] < 0
+
+
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_groups_are_set_against_a_reference_or_in_all_pairs(is_ordered):
+    counts = draw_counts(np.repeat([4, 1, 1], 4))
+    adata = from_counts(counts, pd.Categorical(np.repeat(list("abc"), 4), ordered=is_ordered))
+    against = abundance(adata, reference="b")
+    assert list(against.loc["n0", "contrast"]) == ["a vs b", "c vs b"]
+    assert list(against.query("padj <= 0.05")["contrast"].items()) == [("n0", "a vs b")]
+    alone = abundance(from_counts(counts[:8], list("bbbbaaaa")))
+    assert against.query("contrast == 'a vs b'")["pvalue"].to_numpy() == pytest.approx(alone["pvalue"])
+
+    pairs = abundance(adata, pairwise=True)
+    assert list(pairs.query("padj <= 0.05")["contrast"].items()) == [("n0", "b vs a"), ("n0", "c vs a")]
+    assert pairs["padj"].to_numpy() == pytest.approx(stats.false_discovery_control(pairs["pvalue"]))
+    assert hgw.get.niche_abundance(adata, by="donor")["n_cells"].tolist() == counts.ravel().tolist()
+    texts = [text.get_text() for text in hgw.pl.niche_abundance(adata, niches="n0").texts]
+    assert [text.split(":")[0] for text in texts] == ["b vs a", "c vs a", "c vs b"]
+
+
+def test_a_pair_that_is_too_small_by_itself_draws_on_the_other_groups():
+    counts, age = draw_counts(np.repeat([1, 1, 9, 1], 2), spread=0.05), [1.0, 5, 4, 2, 3, 6, 8, 7]
+    table = abundance(
+        from_counts(counts, np.repeat(list("abcd"), 2), age=age), covariates="age", reference="a"
+    )
+    assert table["pvalue"].notna().all()
+    assert table.loc["n0"].set_index("contrast")["pvalue"].idxmin() == "c vs a"
+
+
+def test_pairs_that_no_donor_has_are_not_tested():
+    adata = from_counts(draw_counts(np.ones(16)), list("ab") * 4 + list("bc") * 4, donor=np.arange(16) // 2)
+    with pytest.warns(UserWarning, match="No p-values"):
+        table = abundance(adata, pairwise=True)
+    assert table.loc["n0"].set_index("contrast")["pvalue"].isna().to_dict() == {
+        "b vs a": False,
+        "c vs a": True,
+        "c vs b": False,
+    }
 
 
 def test_a_trend_takes_stages_with_one_donor():
@@ -138,9 +176,10 @@ def test_a_condition_within_donors_is_paired():
     assert called(abundance(from_counts(counts, condition))) == []
     adata = from_counts(counts, condition, donor=np.arange(16) // 2, sex=np.repeat(["f", "m"], 8))
     table = abundance(adata, covariates="sex")
-    oracle = stats.ttest_rel(angles(counts)[1::2, 0], angles(counts)[::2, 0]).confidence_interval()
     assert called(table) == ["n0"]
-    assert table.loc["n0", ["ci_low", "ci_high"]].tolist() == pytest.approx(list(oracle))
+    assert table.loc["n0", "effect"] == pytest.approx(
+        np.mean(angles(counts)[1::2, 0] - angles(counts)[::2, 0])
+    )
     assert adata.uns["niche_abundance"]["params"]["paired"]
 
 
@@ -212,6 +251,9 @@ def test_cells_without_a_niche_are_not_counted():
         ({"condition_key": "constant"}, ValueError, "do not differ"),
         ({"condition_key": "infinite"}, ValueError, "infinite"),
         ({"donor_key": "per_cell"}, ValueError, "at most 5,000 donors"),
+        ({"reference": "z"}, KeyError, "`reference`.*'a', 'b'"),
+        ({"reference": "a", "pairwise": True}, ValueError, "not both"),
+        ({"reference": 1, "condition_key": "constant"}, ValueError, "make the column categorical"),
         ({"paired": True}, ValueError, "none has"),
         ({"key_added": "a/b"}, ValueError, "`key_added`"),
         ({"key_added": "niche"}, ValueError, "overwrite"),
@@ -251,7 +293,7 @@ def test_swapping_two_groups_changes_only_the_sign(seed, n_niches, n_first, n_se
 
 def test_rare_niches_in_unequal_groups_give_few_false_discoveries():
     random, any_call, naive = np.random.default_rng(0), [], []
-    for _ in range(60):
+    for _ in range(200):
         counts = random.poisson(random.lognormal(3, 0.2, (20, 16)))
         counts[:, 2:] *= random.random((20, 14)) < 0.1
         counts = counts[:, counts.any(axis=0)]
@@ -259,4 +301,27 @@ def test_rare_niches_in_unequal_groups_give_few_false_discoveries():
         y = angles(counts)
         explained = stats.pearsonr(y, (np.arange(20) < 2)[:, None] * 1.0, axis=0).pvalue
         naive.append(stats.false_discovery_control(explained).min() <= 0.05)
-    assert np.mean(any_call) < 0.1 < 0.2 < np.mean(naive)
+    assert np.mean(any_call) < 0.05 < 0.2 < np.mean(naive)
+
+
+def test_unequal_spread_and_tissue_give_few_false_discoveries():
+    names = [
+        "4 that vary twice as much as 12",
+        "20 that vary twice as much as 20, twofold",
+        "15 with a twentieth of the tissue of 15, twofold",
+        "trend, 5 a stage, growing spread",
+    ]
+    random = np.random.default_rng(0)
+    n_false = [
+        sum(abundance_calls(draw(BY_NAME[name], 1, random)).any() for _ in range(75)) for name in names
+    ]
+    assert sum(n_false) <= 0.05 * 300
+    assert max(n_false) <= 8  # a true rate of 5% gives more once in a hundred times
+
+
+@pytest.mark.parametrize("name", ["3 and 3", "10 and 10, twofold"])
+def test_ordinary_changes_are_found_and_bystanders_spared(name):
+    random, scenario = np.random.default_rng(0), BY_NAME[name]
+    calls = [abundance_calls(draw(scenario, scenario.fold, random)) for _ in range(50)]
+    assert np.mean([run[0] for run in calls]) >= 0.55
+    assert np.mean([run[1:].any() for run in calls]) <= 0.15

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from vendi_score import vendi
 
 import hgw
-from hgw._data.stages.folds import read_trials
+from hgw._data.stages.folds import read_splits
 from hgw._stages.sampling import sample_evenly
 
 
@@ -68,8 +68,8 @@ def test_the_probe_scores_as_scikit_learn_does_on_the_same_folds():
     adata = cohort([0, 1, 2] * 3, signal=1, batch=0.3)
     table = probe(adata)
     folds = (
-        read_trials(adata, "stage", "donor", ["donor"], n_folds=5, max_cells=9999, seed=0)
-        .splits["donor"]
+        read_splits(adata, "stage", "donor", ["donor"], n_folds=5, max_cells=9999, seed=0)
+        .folds["donor"]
         .folds
     )
     x, y = adata.obsm["rep"], adata.obs["stage"].to_numpy()
@@ -125,8 +125,8 @@ def test_scale_offset_constants_and_threads_do_not_change_the_scores():
 def test_folds_keep_donors_whole_and_hold_every_class(n_donors, n_folds, seed):
     stages = np.repeat(np.arange(len(n_donors)), n_donors)
     adata = cohort(stages, sizes=np.random.default_rng(seed).integers(1, 60, len(stages)))
-    trials = read_trials(adata, "stage", "donor", ["donor"], n_folds=n_folds, max_cells=200, seed=seed)
-    cells = adata.obs.iloc[trials.cells].assign(fold=trials.splits["donor"].folds)
+    dealt = read_splits(adata, "stage", "donor", ["donor"], n_folds=n_folds, max_cells=200, seed=seed)
+    cells = adata.obs.iloc[dealt.cells].assign(fold=dealt.folds["donor"].of_cell)
     assert cells.groupby("donor")["fold"].nunique().tolist() == [1] * len(stages)
     held = pd.crosstab(*cells.drop_duplicates("donor")[["fold", "stage"]].to_numpy().T)
     assert len(held) == min(n_folds, *n_donors)

@@ -2,6 +2,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
+from scipy import sparse
 
 import hgw
 
@@ -70,6 +72,62 @@ def test_a_stage_with_one_donor_is_scored_against_the_others(saved_and_read):
     read = saved_and_read(adata)
     assert list(read.uns["stage_scores"]["stages"]) == ["$z$", "L2/3"]
     assert read.obs["stage_scores_best"].tolist() == adata.obs["stage_scores_best"].tolist()
+
+
+def test_only_the_place_that_a_stage_alone_has_marks_it():
+    adata = cohort("aaaaaabbbbbb")
+    score(adata)
+    late, marks = adata.obs["kind"] == LATE, adata.obs["stage_scores_marks"]
+    assert (marks[late] == "b").all()
+    assert (marks[~late] != "b").all()
+    assert marks[adata.obs["kind"] == PRIVATE].isna().all()
+    assert marks.notna().equals(adata.obs["stage_scores_padj"] <= 0.05)
+    table = hgw.get.stage_scores(adata, groupby="kind").set_index(["group", "stage"])
+    assert table.loc[(str(LATE), "b")].tolist() == pytest.approx(
+        [late.sum(), adata.obsm["stage_scores"][late, 1].mean(), 1]
+    )
+
+    adata.obsm["spatial"] = adata.obsm["rep"][:, :2]
+    ax = hgw.pl.stage_scores(adata)
+    colors = pd.Series(map(to_hex, ax.collections[0].get_facecolors())).value_counts()
+    assert colors[adata.uns["stage_scores_marks_colors"][1]] == late.sum()
+
+
+def test_three_donors_a_stage_have_too_few_arrangements_for_a_call():
+    adata = cohort("aaabbb")
+    score(adata)
+    assert adata.obs["stage_scores_padj"].min() > 0.05
+
+
+def test_stages_within_donors_are_permuted_within_them():
+    adata = cohort("ab" * 8, 200)
+    adata.obs["donor"] //= 2
+    adata.obsm["rep"][:, 1] += adata.obs["donor"] % 2  # donors differ, alike in both stages
+    score(adata)
+    assert (adata.obs["stage_scores_marks"][adata.obs["kind"] == LATE] == "b").mean() > 0.9
+
+
+@pytest.mark.parametrize("fold", [1, 2])
+def test_a_change_across_whole_sections_is_not_taken_for_a_batch_effect(fold):
+    adata = hgw.datasets.simulate_tissue(6000, n_sections=12, n_genes=40, plaques=False, batch_effect=0.1)
+    is_ill = (adata.obs["donor"].cat.codes % 2 == 1).to_numpy()
+    adata.obs["stage"] = np.where(is_ill, "ill", "control")
+    counts = adata.X.toarray() if sparse.issparse(adata.X) else adata.X
+    kept = np.where(np.outer(~is_ill, np.isin(np.arange(40), counts.sum(axis=0).argsort()[-5:])), 1 / fold, 1)
+    adata.X = np.random.default_rng(0).binomial(counts.astype(int), kept).astype(np.float32)
+    hgw.tl.niches(adata, library_key="section", n_clusters=5)
+    hgw.tl.stage_scores(adata, condition_key="stage", donor_key="donor")
+    marks_its_own = (adata.obs["stage_scores_marks"].astype(object) == adata.obs["stage"]).mean()
+    probe = hgw.metrics.linear_probe(adata, "stage", donor_key="donor", max_cells=1200)[
+        "balanced_accuracy"
+    ].mean()
+    if fold == 1:
+        assert marks_its_own == 0
+        adata.obsm["plain"] = adata.obsm["X_niche"]
+        plain = hgw.metrics.linear_probe(adata, "stage", use_rep="plain", donor_key="donor", max_cells=1200)
+        assert probe == plain["balanced_accuracy"].mean()
+    else:
+        assert min(marks_its_own, probe) > 0.9
 
 
 def test_too_few_donors_are_refused():

@@ -98,10 +98,22 @@ ABUNDANCE = _declare(Kind(
     "abundance", "hgw.tl.niche_abundance", SUMMARY, "niche_abundance",
     columns=("niche_key", "condition_key", "donor_key", "covariates"),
 ))
+DIFFERENCES = _declare(Kind(
+    "differences", "hgw.tl.niche_differences", SUMMARY, "niche_differences",
+    sources=("hypergraph_key",), columns=("niche_key", "condition_key", "donor_key", "covariates", "labels"),
+))
+SURVIVAL = _declare(Kind(
+    "survival", "hgw.tl.niche_survival", SUMMARY, "niche_survival",
+    columns=("niche_key", "time_key", "event_key", "donor_key", "covariates"),
+))
+DISTANCE = _declare(Kind(
+    "distance", "hgw.tl.niche_distance", ANNOTATION, "niche_distance",
+    obs=("{}",), sources=("niche_key",), columns=("niche_key",),
+))
 STAGE_SCORES = _declare(Kind(
     "stage scores", "hgw.tl.stage_scores", SUMMARY, "stage_scores",
-    obs=("{}_own", "{}_best", "{}_specificity"), obsm=("{}",), sources=("use_rep",),
-    columns=("condition_key", "donor_key"),
+    obs=("{}_own", "{}_best", "{}_specificity", "{}_padj", "{}_marks"), obsm=("{}",),
+    sources=("use_rep",), columns=("condition_key", "donor_key"),
 ))
 COMPARISON = _declare(Kind(
     "comparison", "hgw.tl.compare_representations", SUMMARY, "representation_comparison",

@@ -8,7 +8,7 @@ towards that of similar features, as far as the features agree (Smyth, 2004).
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class Design:
     condition: Floats
     """0 or 1 for two groups, or else a stage's number or a score."""
     donors: NDArray[np.integer]
-    sizes: NDArray[np.number]
+    sizes: NDArray[Any]
     """The number of cells behind each sample."""
     covariates: Floats | None = None
     """Samples x covariates."""

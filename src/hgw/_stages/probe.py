@@ -10,28 +10,31 @@ from scipy import linalg
 
 from hgw._execution.pool import count_workers, ordered_map
 from hgw._stages.sampling import a_member_of_each, cross_groups
+from hgw._stages.shifts import Shifts
 
 SCORES = ("accuracy", "balanced_accuracy", "f1", "auroc")
-_MOST_ITERATIONS = 300
-_TOLERANCE = 1e-5
+_MOST_ITERATIONS = 300  # of the solver; on decorrelated features the predictions have settled by then
+_TOLERANCE = 1e-5  # of the gradient; a tenth of scikit-learn's, as the penalty is weak
 _RIDGE = 1e-4  # directions with less variance than this, such as rounding, are not blown up
 
 
 @dataclass(frozen=True)
-class Trial:
+class Folds:
     """Sampled cells with their classes and folds."""
 
     rows: NDArray[np.intp]
     """Their places in the sample."""
     classes: NDArray[np.intp]
+    donors: NDArray[np.intp]
     weights: NDArray[np.float64]
     """The share of its donor's cells that each stands for."""
-    folds: NDArray[np.intp]
+    of_cell: NDArray[np.intp]
+    """The fold in which each is held out."""
 
     @property
     def n_folds(self) -> int:
         """The number of folds."""
-        return int(self.folds.max()) + 1
+        return int(self.of_cell.max()) + 1
 
 
 def deal_folds(
@@ -62,22 +65,30 @@ def probe_bytes(n_cells: int, n_features: int, n_jobs: int | None) -> int:
 
 
 def score_folds(
-    sample: NDArray[Any], trial: Trial, penalty: float, n_jobs: int | None
+    sample: NDArray[Any], folds: Folds, penalty: float, n_jobs: int | None, shifts: Shifts | None = None
 ) -> list[dict[str, float]]:
-    """Score each fold with a classifier that is fitted on the others."""
+    """Score each fold with a classifier that is fitted on the others.
+
+    Of the `shifts` that were taken out of the sample, it gets back those that follow the class in the other folds.
+    """
     from sklearn.exceptions import ConvergenceWarning
 
     def score(fold: int) -> dict[str, float]:
-        held = trial.folds == fold
-        known = sample[trial.rows[~held]], trial.classes[~held], trial.weights[~held]
-        probabilities = np.zeros((held.sum(), trial.classes.max() + 1))
-        probabilities[:, np.unique(known[1])] = _predict(*known, sample[trial.rows[held]], penalty)
-        return _scores(trial.classes[held], trial.weights[held], probabilities)
+        held = folds.of_cell == fold
+        values = sample[folds.rows]
+        if shifts is not None:
+            values = shifts.of_cells(folds.rows).restored(
+                values, np.where(held, -1, folds.classes), folds.donors
+            )
+        known = values[~held], folds.classes[~held], folds.weights[~held]
+        probabilities = np.zeros((held.sum(), folds.classes.max() + 1))
+        probabilities[:, np.unique(known[1])] = _predict(*known, values[held], penalty)
+        return _scores(folds.classes[held], folds.weights[held], probabilities)
 
     with warnings.catch_warnings():
         # Where classes are separable the weights keep growing long after the predictions have settled.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return ordered_map(score, range(trial.n_folds), n_jobs=n_jobs, progress="Probing")
+        return ordered_map(score, range(folds.n_folds), n_jobs=n_jobs, progress="Probing")
 
 
 def _predict(

@@ -3,6 +3,7 @@ from ._chd import chd_edges as chd_edges
 from ._chd import chd_graph as chd_graph
 from ._chd import chd_path as chd_path
 from ._chd import chd_targets as chd_targets
+from ._distance import niche_distance as niche_distance
 from ._features import niche_features as niche_features
 from ._features import wavelet_band as wavelet_band
 from ._polygons import niche_polygons as niche_polygons
@@ -12,4 +13,7 @@ from ._profile import niche_scales as niche_scales
 from ._shape import niche_borders as niche_borders
 from ._shape import niche_patches as niche_patches
 from ._stages import niche_abundance as niche_abundance
+from ._stages import niche_differences as niche_differences
+from ._stages import niche_survival as niche_survival
 from ._stages import representation_comparison as representation_comparison
+from ._stages import stage_scores as stage_scores

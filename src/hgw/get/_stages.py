@@ -7,7 +7,20 @@ import pandas as pd
 
 from hgw._data.inputs.arguments import check_choice
 from hgw._data.inputs.containers import Data, get_table
-from hgw._data.stages.results import ABUNDANCE, COMPARISON, read_abundance, read_comparison
+from hgw._data.inputs.labels import read_labels
+from hgw._data.palettes import in_palette_order
+from hgw._data.stages.results import (
+    ABUNDANCE,
+    COMPARISON,
+    DIFFERENCES,
+    STAGE_SCORES,
+    SURVIVAL,
+    read_abundance,
+    read_comparison,
+    read_differences,
+    read_stage_scores,
+    read_survival,
+)
 
 
 def niche_abundance(
@@ -29,14 +42,14 @@ def niche_abundance(
     Returns
     -------
     By donor, a row for each `donor`, `condition` and `niche`, with `n_cells` and `share`. By niche, a row for
-    each `niche`, with:
+    each `niche`, and with `reference` or `pairwise` for each of its contrasts, with:
 
     - `effect`, `ci_low`, `ci_high`: the change in 2 arcsin(sqrt(share)), Cohen's h, with its 95% interval.
     - `share_change`: the same contrast in plain shares.
     - `pvalue`, `padj`: for a change that other niches' changes do not explain, and its false discovery rate.
     - `pvalue_share`: for any change in the share, including making room for another niche.
     - `share`, `n_donors`: the mean share, and the number of donors that have the niche.
-    - `contrast`: `per stage`, `per unit`, or `B vs A`; among several groups, the two furthest apart.
+    - `contrast`: `per stage`, `per unit`, or `B vs A`; among several groups by default the two furthest apart.
     - `note`: which donors were left out, and why there are no p-values; otherwise empty.
 
     Examples
@@ -49,15 +62,151 @@ def niche_abundance(
     """
     check_choice("by", by, ("niche", "donor"))
     test = read_abundance(get_table(data, table_key), key)
+    return test.table if by == "niche" else test.by_donor()
+
+
+def niche_differences(
+    data: Data,
+    *,
+    by: Literal["niche", "donor"] = "niche",
+    key: str = DIFFERENCES,
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Return the result of :func:`hgw.tl.niche_differences`.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table.
+    by
+        `"niche"` for the tests, or `"donor"` for the values behind them.
+    key
+        The `key_added` of the test.
+    table_key
+        The table of a SpatialData that has several.
+
+    Returns
+    -------
+    A row for each `niche`, `feature` and `contrast`, the smallest p-value first, with:
+
+    - `kind`: `genes`, `cell_types` or `contacts`. `cell_type` is the type within which a gene was tested, if any.
+    - `effect`, `ci_low`, `ci_high`: for genes the log2 fold change, or of scaled values the difference of means;
+      for shares Cohen's h. The interval is at 95%.
+    - `pvalue`, and `padj`, the false discovery rate over the whole table.
+    - `n_donors`: the donors with enough cells in the niche.
+    - `note`: which donors were left out, and why there is no p-value; otherwise empty.
+
+    By donor, a row for each `donor`, `condition`, `niche` and `feature`. Its `value` is a share, or a gene's mean
+    per cell, not logged; counts are scaled to one depth within each niche.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5, plaques=False)
+    >>> hgw.tl.niche_differences(adata, condition_key="stage", donor_key="donor", niche_key="domain")
+    >>> list(hgw.get.niche_differences(adata, by="donor"))
+    ['donor', 'condition', 'niche', 'feature', 'kind', 'cell_type', 'value']
+    """
+    check_choice("by", by, ("niche", "donor"))
+    test = read_differences(get_table(data, table_key), key)
     if by == "niche":
         return test.table
-    n_samples, n_niches = test.counts.shape
-    rows = test.samples.iloc[np.repeat(np.arange(n_samples), n_niches)].reset_index(drop=True)
-    return rows.assign(
-        niche=np.tile(test.table["niche"], n_samples),
-        n_cells=test.counts.flatten(),
-        share=(test.counts / test.counts.sum(axis=1, keepdims=True)).ravel(),
+    features = test.table[["niche", "feature", "kind", "cell_type"]].drop_duplicates()
+    values = test.values[features.index]
+    rows, samples = np.nonzero(~np.isnan(values))
+    parts = [test.samples.iloc[samples], features.iloc[rows]]
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).assign(
+        value=values[rows, samples]
     )
+
+
+def niche_survival(
+    data: Data, *, by: Literal["niche", "donor"] = "niche", key: str = SURVIVAL, table_key: str | None = None
+) -> pd.DataFrame:
+    """Return the result of :func:`hgw.tl.niche_survival`.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table.
+    by
+        `"niche"` for the tests, or `"donor"` for the outcomes and counts behind them.
+    key
+        The `key_added` of the test.
+    table_key
+        The table of a SpatialData that has several.
+
+    Returns
+    -------
+    By donor, a row for each `donor` and `niche`, with `time`, `event`, `n_cells` and `share`. By niche, a row for
+    each `niche`, with:
+
+    - `hazard_ratio`, `ci_low`, `ci_high`: for one standard deviation of the share among these donors, on the
+      arcsine square-root scale, with its 95% interval. Above 1, more of the niche goes with earlier events.
+    - `pvalue`, and `padj`, its false discovery rate.
+    - `share`, `n_donors`: the mean share, and the number of donors that have the niche.
+    - `n_events`: in the whole cohort.
+    - `note`: which donors were left out, and why there are no p-values; otherwise empty.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5)
+    >>> adata.obs["days"], adata.obs["died"] = 100.0 + adata.obs["donor"].cat.codes, True
+    >>> hgw.tl.niche_survival(adata, time_key="days", event_key="died", donor_key="donor", niche_key="domain")
+    >>> list(hgw.get.niche_survival(adata, by="donor"))
+    ['donor', 'time', 'event', 'niche', 'n_cells', 'share']
+    """
+    check_choice("by", by, ("niche", "donor"))
+    test = read_survival(get_table(data, table_key), key)
+    return test.table if by == "niche" else test.by_donor()
+
+
+def stage_scores(
+    data: Data, *, groupby: str | None = None, key: str = STAGE_SCORES, table_key: str | None = None
+) -> pd.DataFrame:
+    """Return how much of the tissue marks each stage, by :func:`hgw.tl.stage_scores`.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table.
+    groupby
+        A column of `obs`, such as the niches, the cell types or the donors, to divide the cells by.
+    key
+        The `key_added` of the scores.
+    table_key
+        The table of a SpatialData that has several.
+
+    Returns
+    -------
+    A row for each `group` (`all` without `groupby`) and `stage`: the group's `n_cells`, their mean `score` for the
+    stage, and `share_marking`, the share of them whose surroundings mark it at a false discovery rate of 0.05.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=10)
+    >>> hgw.tl.stage_scores(adata, condition_key="stage", donor_key="donor", use_rep="spatial")
+    >>> hgw.get.stage_scores(adata, groupby="donor").shape
+    (18, 5)
+    """
+    adata = get_table(data, table_key)
+    scores, marks, _ = read_stage_scores(adata, key)
+    groups = pd.Categorical(["all"]).repeat(adata.n_obs)
+    if groupby is not None:
+        groups = in_palette_order(adata, groupby, read_labels(adata, groupby, "groupby", allow_missing=True))
+    tables = []
+    for stage, score in scores.items():
+        cells = pd.DataFrame(
+            {"group": groups, "score": score.to_numpy(), "marks": (marks == stage).to_numpy()}
+        )
+        table = cells.groupby("group", observed=True).agg(
+            n_cells=("score", "size"), score=("score", "mean"), share_marking=("marks", "mean")
+        )
+        table.insert(0, "stage", stage)
+        tables.append(table)
+    return pd.concat(tables).sort_index(kind="stable").reset_index()
 
 
 def representation_comparison(

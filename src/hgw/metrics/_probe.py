@@ -12,8 +12,9 @@ from hgw._data.stages.folds import (
     DEFAULT_PENALTY,
     check_penalty,
     open_representation,
-    read_trials,
+    read_splits,
 )
+from hgw._data.stages.shifts import read_shifts
 from hgw._execution.memory import require_memory
 from hgw._stages.probe import probe_bytes, score_folds
 
@@ -78,16 +79,17 @@ def linear_probe(
     """
     adata = get_table(data, table_key)
     check_penalty(penalty)
-    trials = read_trials(
+    dealt = read_splits(
         adata, target, donor_key, [split], n_folds=n_folds, max_cells=max_cells, seed=resolve_seed(rng)
     )
     values = open_representation(adata, use_rep, n_jobs)
     require_memory(
-        probe_bytes(len(trials.cells), len(values.names), n_jobs),
-        what=f"Probing {len(values.names):,} features of {len(trials.cells):,} cells",
+        probe_bytes(len(dealt.cells), len(values.names), n_jobs),
+        what=f"Probing {len(values.names):,} features of {len(dealt.cells):,} cells",
         way_out="Lower `max_cells` or `n_jobs`, or probe fewer features.",
     )
-    scores = score_folds(values.read_dense(trials.cells), trials.splits[split], penalty, n_jobs)
+    shifts = read_shifts(adata, use_rep, dealt.cells)
+    scores = score_folds(values.read_dense(dealt.cells), dealt.folds[split], penalty, n_jobs, shifts)
     table = pd.DataFrame(scores).rename_axis("fold")
-    table.attrs["left_out"] = trials.left_out[split]
+    table.attrs["left_out"] = dealt.left_out[split]
     return table

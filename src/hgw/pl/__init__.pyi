@@ -4,6 +4,8 @@ from ._chd_graph import chd_graph as chd_graph
 from ._chd_pruning import chd_pruning as chd_pruning
 from ._comparison import representation_comparison as representation_comparison
 from ._composition import niche_composition as niche_composition
+from ._differences import niche_differences as niche_differences
+from ._distance import niche_distance as niche_distance
 from ._hyperedges import hyperedges as hyperedges
 from ._levels import niche_stability as niche_stability
 from ._levels import niche_tree as niche_tree
@@ -15,4 +17,6 @@ from ._profile import niche_markers as niche_markers
 from ._profile import niche_scales as niche_scales
 from ._shape import niche_borders as niche_borders
 from ._shape import niche_patches as niche_patches
+from ._stage_scores import stage_scores as stage_scores
+from ._survival import niche_survival as niche_survival
 from ._wavelets import wavelets as wavelets

@@ -4,6 +4,8 @@ from ._chd_predict import chd_predict as chd_predict
 from ._clusters import niche_clusters as niche_clusters
 from ._compare import compare_representations as compare_representations
 from ._cut import cut_niches as cut_niches
+from ._differences import niche_differences as niche_differences
+from ._distance import niche_distance as niche_distance
 from ._embedding import niche_embedding as niche_embedding
 from ._features import niche_features as niche_features
 from ._merge import merge_niches as merge_niches
@@ -13,5 +15,6 @@ from ._patches import niche_patches as niche_patches
 from ._phate import niche_phate as niche_phate
 from ._polygons import niche_polygons as niche_polygons
 from ._stage_scores import stage_scores as stage_scores
+from ._survival import niche_survival as niche_survival
 from ._transfer import transfer_niches as transfer_niches
 from ._wavelets import hyperedge_wavelets as hyperedge_wavelets

@@ -19,9 +19,10 @@ from hgw._data.stages.folds import (
     DEFAULT_PENALTY,
     check_penalty,
     open_representation,
-    read_trials,
+    read_splits,
 )
 from hgw._data.stages.results import COMPARISON, write_comparison
+from hgw._data.stages.shifts import read_shifts
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
 from hgw._stages import autoencoder
@@ -119,28 +120,26 @@ def compare_representations(
     splits, own = list(dict.fromkeys(as_list(split))), list(dict.fromkeys(as_list(use_rep)))
     chosen = _choose_methods(methods, own)
     with editing(data, table_key, copy=copy, writes={key_added: kinds.COMPARISON}) as (adata, result):
-        trials = read_trials(
-            adata, target, donor_key, splits, n_folds=n_folds, max_cells=max_cells, seed=seed
-        )
-        makers, widest = _makers(adata, chosen, features_key, trials.cells, scales, seed, n_jobs)
+        dealt = read_splits(adata, target, donor_key, splits, n_folds=n_folds, max_cells=max_cells, seed=seed)
+        makers, widest = _makers(adata, chosen, features_key, dealt.cells, scales, seed, n_jobs)
         for key in own:
             values = open_representation(adata, key, n_jobs)
-            makers[key], widest = partial(values.read_dense, trials.cells), max(widest, len(values.names))
+            makers[key], widest = partial(values.read_dense, dealt.cells), max(widest, len(values.names))
         require_memory(
-            probe_bytes(len(trials.cells), widest, n_jobs),
-            what=f"Probing {widest:,} features of {len(trials.cells):,} cells",
+            probe_bytes(len(dealt.cells), widest, n_jobs),
+            what=f"Probing {widest:,} features of {len(dealt.cells):,} cells",
             way_out="Lower `max_cells` or `n_jobs`, or use fewer features or `scales`.",
         )
         if methods is None and AUTOENCODER not in chosen:
             warnings.warn(f"The graph autoencoder is left out. It {_INSTALL}.", stacklevel=2)
         rows: dict[str, list[dict[str, Any]]] = {name: [] for name in splits}
         for name, make in makers.items():
-            sample = make()
-            for by, trial in trials.splits.items():
+            sample, shifts = make(), read_shifts(adata, name, dealt.cells)
+            for by, folds in dealt.folds.items():
                 about = {"split": by, "representation": name, "n_features": sample.shape[1]}
-                about["n_classes"] = trial.classes.max() + 1
-                for fold, scores in enumerate(score_folds(sample, trial, penalty, n_jobs)):
-                    diversity = vendi(small_gram(sample[trial.rows[trial.folds == fold]]))
+                about["n_classes"] = folds.classes.max() + 1
+                for fold, scores in enumerate(score_folds(sample, folds, penalty, n_jobs, shifts)):
+                    diversity = vendi(small_gram(sample[folds.rows[folds.of_cell == fold]]))
                     rows[by].append(about | {"fold": fold, "vendi": diversity} | scores)
         params = {
             "target": target,
@@ -152,9 +151,9 @@ def compare_representations(
             "features_key": features_key,
             "rng": seed,
         }
-        folds = pd.DataFrame([row for by in splits for row in rows[by]])
+        table = pd.DataFrame([row for by in splits for row in rows[by]])
         write_comparison(
-            adata, key_added, folds, trials.left_out, [features_key, *own] if chosen else own, params
+            adata, key_added, table, dealt.left_out, [features_key, *own] if chosen else own, params
         )
     return result
 

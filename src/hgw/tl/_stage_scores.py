@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-from scipy.special import entr
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import Seed, listing, resolve_seed
@@ -11,7 +10,8 @@ from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.embedding import read_components
 from hgw._data.stages.cohort import read_donors, read_stages, replicated_stages
 from hgw._data.stages.results import STAGE_SCORES, write_stage_scores
-from hgw._stages.scores import resemblance, score_stages
+from hgw._data.stages.shifts import read_shifts
+from hgw._stages.scores import find_marks, place_landmarks, resemblance, score_stages
 from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
 
 
@@ -27,12 +27,14 @@ def stage_scores(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Score how typical each cell's niche is of each stage, without clusters and without the cell's donor.
+    """Score how typical each cell's surroundings are of each stage, and test where that is beyond chance.
 
     A score is a stage's share of the other donors' cells nearby in the embedding, with stages counting
     equally, and donors equally within them. A niche that all stages share scores 1 over their number for
-    each, and one that marks a stage scores close to 1 for it. Scores describe;
-    :func:`hgw.tl.niche_abundance` tests.
+    each, and one that marks a stage scores close to 1 for it. No clusters are involved.
+
+    High scores also arise by chance, so the stages are permuted among the donors to give each place a false
+    discovery rate. That takes at least four donors in each of two stages, or three in each of three.
 
     Parameters
     ----------
@@ -64,6 +66,9 @@ def stage_scores(
     - `obs["stage_scores_own"]`: the score of the cell's own stage, if that has a column.
     - `obs["stage_scores_best"]`: the stage with the highest score.
     - `obs["stage_scores_specificity"]`: from 0, shared by all stages, to 1, found in one alone.
+    - `obs["stage_scores_padj"]`: the false discovery rate of the claim that some stage has more cells with
+      surroundings like this one's.
+    - `obs["stage_scores_marks"]`: that stage, where the rate is at most 0.05.
     - `uns["stage_scores"]`: the parameters, the `"stages"` of the columns, and their `"resemblance"`, a
       matrix whose row i is the mean score of the donors of stage i.
 
@@ -89,14 +94,18 @@ def stage_scores(
         stages = stages.set_categories(stages.categories[kept])
         ensure_embedding(adata, use_rep, n_jobs)
         points, codes = read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs), stages.codes
-        scores = score_stages(points, codes, donors, seed, n_jobs)
+        if (shifts := read_shifts(adata, use_rep)) is not None:
+            points = shifts.restored(points, codes, donors)
+        landmarks = place_landmarks(points, codes, donors, seed, n_jobs)
+        scores, nearest = score_stages(landmarks, donors), landmarks.near[:, 0]
+        marked, padj = find_marks(landmarks, ordered=bool(stages.ordered), seed=seed)
         write_stage_scores(
             adata,
             key_added,
             scores,
             stages,
-            own=np.where(codes >= 0, scores[np.arange(len(scores)), codes], np.float32("nan")),
-            specificity=(1 - entr(scores).sum(axis=1) / np.log(scores.shape[1], dtype=np.float32)).clip(0, 1),
+            marked=marked[nearest],
+            padj=padj[nearest],
             resemblance=resemblance(scores, codes, donors),
             params={"condition_key": condition_key, "donor_key": donor_key, "use_rep": use_rep, "rng": seed},
         )

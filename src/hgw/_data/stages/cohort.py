@@ -13,8 +13,8 @@ from hgw._data.inputs.arguments import check_key, listing
 from hgw._data.inputs.labels import read_labels
 from hgw._stages.sampling import a_member_of_each, cross_groups
 
-MOST_DONORS = 5000
-MOST_LEVELS = 50
+MOST_DONORS = 5000  # models hold donors x donors; a column with more values names cells, not donors
+MOST_LEVELS = 50  # of a condition; a column with more is a score that was read as text, or no condition
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,14 @@ class Cohort:
     """Numbers as they are, and an indicator for each category."""
     counts: NDArray[np.int64]
     """Samples x niches."""
+    sample_of_cell: NDArray[np.intp]
+    """-1 where the sample is left out."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """The `donor` and the `condition` of each sample."""
+        return pd.DataFrame({"donor": self.donors, "condition": self.conditions})
 
     @property
     def repeated(self) -> NDArray[np.bool_]:
@@ -47,6 +54,7 @@ class Cohort:
             conditions=self.conditions[kept],
             covariates=self.covariates[kept],
             counts=self.counts[kept],
+            sample_of_cell=np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.sample_of_cell],
             notes=(*self.notes, note),
         )
 
@@ -99,6 +107,60 @@ def read_cohort(
         stages = read_stages(adata, condition_key, "condition_key")
         sample_of_cell = cross_groups(donors.codes, stages.codes)
         conditions = stages[a_member_of_each(sample_of_cell)]
+    return _counted(adata, niches, donors, sample_of_cell, conditions, covariates, repr(condition_key))
+
+
+def read_outcomes(
+    adata: AnnData,
+    niches: pd.Categorical,
+    time_key: str,
+    event_key: str,
+    donor_key: str,
+    covariates: Sequence[str],
+) -> Cohort:
+    """Return a cohort whose `conditions` have two columns: each donor's time, and 1 if it ended in an event."""
+    donors = read_donors(adata, donor_key)
+    sample_of_cell = np.asarray(donors.codes, np.intp)
+    times = _as_numbers(
+        _per_sample(adata, time_key, "time_key", sample_of_cell, donors), "time_key", "numbers"
+    )
+    coding = "1 or True for an event, and 0 or False for a donor who was censored"
+    events = _as_numbers(
+        _per_sample(adata, event_key, "event_key", sample_of_cell, donors), "event_key", coding
+    )
+    if (times < 0).any():
+        raise ValueError(f"`time_key`: `obs[{time_key!r}]` holds negative times.")
+    if len(others := np.setdiff1d(events[~np.isnan(events)], [0, 1])):
+        raise ValueError(f"`event_key`: the column must hold {coding}, and has {listing(others)}.")
+    outcomes = np.column_stack([times, events])
+    return _counted(
+        adata, niches, donors, sample_of_cell, outcomes, covariates, f"{time_key!r} or {event_key!r}"
+    )
+
+
+def _as_numbers(values: Any, argument: str, expected: str) -> NDArray[np.float64]:
+    """Return values that may have been saved as categories or as text."""
+    if not isinstance(values, pd.Categorical):
+        return values
+    names = values.categories.to_series()
+    numbers = pd.to_numeric(names.str.lower().replace({"true": "1", "false": "0"}), errors="coerce").to_numpy(
+        float
+    )
+    if not np.isfinite(numbers).all():
+        others = listing(names[~np.isfinite(numbers)])
+        raise ValueError(f"`{argument}`: the column must hold {expected}, and has {others}.")
+    return np.append(numbers, np.nan)[values.codes]
+
+
+def _counted(
+    adata: AnnData,
+    niches: pd.Categorical,
+    donors: pd.Categorical,
+    sample_of_cell: NDArray[np.intp],
+    conditions: Any,
+    covariates: Sequence[str],
+    condition_name: str,
+) -> Cohort:
     first, n_niches = a_member_of_each(sample_of_cell), len(niches.categories)
     counts = np.bincount(
         sample_of_cell * (n_niches + 1) + niches.codes + 1, minlength=len(first) * (n_niches + 1)
@@ -111,10 +173,10 @@ def read_cohort(
                 values.isna()[:, None], np.nan, values.codes[:, None] == np.unique(values.codes)
             )
         columns.append(values)
-    cohort = Cohort(
-        donors[first], conditions, np.column_stack(columns), counts.reshape(len(first), -1)[:, 1:]
-    )
-    cohort = cohort.without(np.asarray(pd.isna(cohort.conditions)), f"cells without {condition_key!r}, of")
+    counts = counts.reshape(len(first), -1)[:, 1:]
+    cohort = Cohort(donors[first], conditions, np.column_stack(columns), counts, sample_of_cell)
+    is_missing = pd.DataFrame(conditions).isna().any(axis=1).to_numpy()
+    cohort = cohort.without(is_missing, f"cells without {condition_name}, of")
     cohort = cohort.without(np.isnan(cohort.covariates).sum(axis=1) > 0, "donors that lack a covariate")
     return cohort.without(cohort.counts.sum(axis=1) == 0, "samples with no cell in any niche, of")
 
@@ -142,11 +204,9 @@ def _per_sample(
     expected = codes[cells][sample_of_cell]
     differs = (codes != expected) & ~(np.isnan(codes) & np.isnan(expected))
     if differs.any():
-        way_out = (
-            "For a paired test, make it an ordered categorical."
-            if argument == "condition_key"
-            else "Give each donor one value, or leave it out."
-        )
+        way_out = "Give each donor one value."
+        if argument == "condition_key":
+            way_out = "For a paired test, make it an ordered categorical."
         raise ValueError(
             f"`{argument}`: `obs[{key!r}]` varies within the donors "
             f"{listing(donors[differs].unique())}. {way_out}"

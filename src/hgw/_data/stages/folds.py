@@ -14,20 +14,22 @@ from hgw._data.inputs.arguments import check_choice, check_integer, listing
 from hgw._data.inputs.expression import Expression, open_columns, open_expression
 from hgw._data.niches.embedding import embedding_to_compute
 from hgw._data.stages.cohort import read_donors, read_stages, replicated_stages
-from hgw._stages.probe import Trial, deal_folds
+from hgw._stages.probe import Folds, deal_folds
 from hgw._stages.sampling import cross_groups, sample_evenly
 
 SPLITS = ("donor", "cell")
-DEFAULT_CELLS = 20_000
-DEFAULT_PENALTY = 1e-7
+DEFAULT_CELLS = 20_000  # hundreds for each donor, past which the donors limit the score and not their cells
+DEFAULT_PENALTY = (
+    1e-7  # next to none, as in the paper's plain logistic regression; it keeps separable fits finite
+)
 
 
 @dataclass(frozen=True)
-class Trials:
+class Splits:
     """One sample of cells, in ascending order, and for each split its folds and the classes that it lacks."""
 
     cells: NDArray[np.intp]
-    splits: dict[str, Trial]
+    folds: dict[str, Folds]
     left_out: dict[str, list[str]]
 
 
@@ -53,7 +55,7 @@ def check_penalty(penalty: float) -> None:
         raise ValueError(f"`penalty` must be a positive number, not {penalty!r}.")
 
 
-def read_trials(
+def read_splits(
     adata: AnnData,
     target: str,
     donor_key: str | None,
@@ -62,7 +64,7 @@ def read_trials(
     n_folds: int,
     max_cells: int,
     seed: int,
-) -> Trials:
+) -> Splits:
     """Sample the cells that have a `target`, evenly among its classes' donors, and deal them into folds."""
     for split in splits or [""]:
         check_choice("split", split, SPLITS)
@@ -84,7 +86,7 @@ def read_trials(
     stands_for = np.bincount(pairs) / np.bincount(pairs[drawn])
     weights = stands_for[pairs[drawn]] / np.bincount(donors)[donors[drawn]]
 
-    trials, left_out = {}, {}
+    dealt, left_out = {}, {}
     for split in splits:
         units = donors[drawn] if split == "donor" else np.arange(len(drawn))
         kept = replicated_stages(stages.categories, classes[drawn], units, argument="target", unit=split)
@@ -96,5 +98,5 @@ def read_trials(
             )
         codes = (np.cumsum(kept) - 1)[classes[drawn][rows]]
         folds = deal_folds(codes, units[rows], n_folds, np.random.default_rng([seed, 1]))
-        trials[split] = Trial(rows, codes, weights[rows], folds)
-    return Trials(known[drawn], trials, left_out)
+        dealt[split] = Folds(rows, codes, donors[drawn][rows], weights[rows], folds)
+    return Splits(known[drawn], dealt, left_out)

@@ -1,0 +1,158 @@
+"""What differs between conditions within each niche."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from hgw._data.inputs.arguments import check_integer, check_key
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.niches.clusters import read_ordered_niches
+from hgw._data.stages.results import DIFFERENCES, Differences, read_differences
+from hgw._data.stages.within import STATISTICS
+from hgw._stages.model import ALPHA
+from hgw.pl._colors import colors_of
+from hgw.pl._donors import MOST_ROWS, choose_niches, draw_donors
+from hgw.pl._figure import FONT, Target, add_colorbar, name_rows, open_panels, style
+from hgw.pl._matrix import cell_size, draw_matrix
+from hgw.pl._scatter import gradient
+from hgw.pl._text import literal
+
+_MOST_FEATURES = 500
+_MOST_PANELS = 6
+_TITLE_ROOM = 0.3  # between panels, in inches
+
+
+def niche_differences(
+    data: Data,
+    *,
+    feature: str | None = None,
+    kind: str | None = None,
+    niches: str | Sequence[str] | None = None,
+    max_features: int = 30,
+    key: str = DIFFERENCES,
+    table_key: str | None = None,
+    ax: Target = None,
+) -> Axes | list[Axes]:
+    """Draw the effects as a heat map of niches by features, or one feature with a point for each donor.
+
+    The heat map has a panel for each contrast (of more than six, the clearest). A star marks a false discovery
+    rate of at most 0.05, and grey what was not measured.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niche_differences`.
+    feature
+        A gene, cell type or neighbouring niche whose values to draw in place of the heat map.
+    kind
+        `"genes"`, `"cell_types"` or `"contacts"`, where several were tested; by default the first.
+    niches
+        The niches to show; by default all, or of more than 30 rows those with the smallest p-values.
+    max_features
+        The most columns of the heat map, up to 500; those with the smallest p-values are shown.
+    key
+        The `key_added` of the test.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        An Axes for each panel, or one to divide among them.
+
+    Returns
+    -------
+    The Axes, or a list where there are several.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5, plaques=False)
+    >>> hgw.tl.niche_differences(adata, condition_key="stage", donor_key="donor", niche_key="domain")
+    >>> len(hgw.pl.niche_differences(adata).get_xticklabels())
+    5
+    """
+    adata, max_features = (
+        get_table(data, table_key),
+        check_integer("max_features", max_features, 1, _MOST_FEATURES),
+    )
+    test = read_differences(adata, key)
+    table = test.table
+    if feature is not None:
+        check_key("feature", str(feature), table["feature"].unique(), "the features that were tested")
+        table = table[table["feature"] == str(feature)]
+    kinds = [name for name in test.params["features"] if (table["kind"] == name).any()]
+    kind = kinds[0] if kind is None else kind
+    check_key("kind", kind, kinds, "the kinds that were tested")
+    table = _with_rows(adata, table[table["kind"] == kind], str(test.params["niche_key"]), niches)
+    if feature is None:
+        return _heat_map(ax, adata, test, table, max_features)
+    rows = dict(list(table.groupby("row", observed=True)))
+    values = test.values[[tests.index[0] for tests in rows.values()]].T
+    statistic = STATISTICS[kind]
+    label = statistic.value_label.format(literal(feature))
+    return draw_donors(
+        ax, adata, rows, values, test.samples, test.params, label=label, are_shares=statistic.are_shares
+    )
+
+
+def _with_rows(
+    adata: AnnData, table: pd.DataFrame, niche_key: str, niches: str | Sequence[str] | None
+) -> pd.DataFrame:
+    """Keep the tests to show, and name each one's `row`: its niche, and any cell type."""
+    order = list(read_ordered_niches(adata, niche_key).categories)
+    if niches is not None:
+        order = choose_niches(table, niches, MOST_ROWS)
+        table = table[table["niche"].isin(order)]
+    table = table.assign(row=table["niche"] + (": " + table["cell_type"]).where(table["cell_type"] != "", ""))
+    best = table.drop_duplicates("row").head(MOST_ROWS if niches is None else len(table))
+    best = best.assign(place=best["niche"].map(order.index)).sort_values(["place", "cell_type"])
+    table = table[table["row"].isin(best["row"])]
+    return table.assign(row=pd.Categorical(table["row"], best["row"]))
+
+
+def _heat_map(
+    ax: Target, adata: AnnData, test: Differences, table: pd.DataFrame, max_features: int
+) -> Axes | list[Axes]:
+    statistic, rows = STATISTICS[table["kind"].iloc[0]], table["row"].cat.categories
+    n_tested = table["feature"].nunique()
+    features = (
+        table.drop_duplicates("feature").head(max_features).sort_values("effect", ascending=False)["feature"]
+    )
+    table = table[table["feature"].isin(features)]
+    niche_key = str(test.params["niche_key"])
+    colors = colors_of(adata, niche_key, table.groupby("row", observed=False)["niche"].first())
+    contrasts = table["contrast"].unique()[:_MOST_PANELS]
+    if table["contrast"].nunique() > 1 and not (test.params["pairwise"] or "reference" in test.params):
+        # Each test holds another pair of groups, so the signs cannot be compared.
+        table, contrasts = (
+            table.assign(effect=table["effect"].abs(), contrast="furthest pair"),
+            ["furthest pair"],
+        )
+    reach = max(float(np.quantile(table["effect"].abs().fillna(0), 0.98)), 0.1)
+    paint = gradient("", table["effect"].to_numpy(), "RdBu_r", -reach, reach)
+
+    side = cell_size((len(rows), len(features)))
+    size = (side * len(features), side * len(rows))
+    panels = open_panels(ax, size, len(contrasts), n_columns=1, gaps=(0, _TITLE_ROOM))
+    for panel, contrast in zip(panels.axes, sorted(contrasts), strict=True):
+        cells = (
+            table[table["contrast"] == contrast].set_index(["row", "feature"])[["effect", "padj"]].unstack()
+        )
+        effects, padj = (cells[name].reindex(index=rows, columns=features) for name in ("effect", "padj"))
+        style(panel, y="Niche")
+        panel.set_title(literal(contrast), fontsize=FONT + 1, loc="left")
+        panel.spines["left"].set_visible(False)
+        name_rows(panel, list(rows), colors)
+        draw_matrix(panel, effects, paint.scale)
+        down, across = np.nonzero(padj.to_numpy() <= ALPHA)
+        panel.scatter(across, down, s=36, marker="*", c="white", edgecolors="black", linewidths=0.4)
+        panel.tick_params(labelbottom=panel is panels.axes[-1])
+    part = f" ({len(features)} of {n_tested:,})" if len(features) < n_tested else ""
+    panels.axes[-1].set_xlabel(statistic.noun + part, fontsize=FONT + 1)
+    is_scaled = test.params.get("values") == "scaled"
+    label = (
+        "Cohen's h" if statistic.are_shares else "difference of means" if is_scaled else "log₂ fold change"
+    )
+    add_colorbar(panels.corner, paint.scale, label, extend=paint.extend)
+    return panels.finish()

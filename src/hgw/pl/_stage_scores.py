@@ -1,0 +1,62 @@
+"""Where the tissue marks a stage beyond chance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.palettes import write_palette
+from hgw._data.stages.results import STAGE_SCORES, read_stage_scores
+from hgw.pl._donors import stage_colors
+from hgw.pl._figure import Target
+from hgw.pl._map import niche_map
+
+
+def stage_scores(
+    data: Data,
+    *,
+    sections: str | Sequence[str] | None = None,
+    unit: str = "units",
+    n_columns: int | None = None,
+    key: str = STAGE_SCORES,
+    table_key: str | None = None,
+    ax: Target = None,
+) -> Axes | list[Axes]:
+    """Draw the cells whose surroundings mark a stage, at a false discovery rate of 0.05, in that stage's colour.
+
+    All other cells are grey. For the scores themselves, pass `color="stage_scores_own"` to :func:`hgw.pl.niche_map`.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.stage_scores`.
+    sections, unit, n_columns, ax
+        As in :func:`hgw.pl.niche_map`.
+    key
+        The `key_added` of the scores.
+    table_key
+        The table of a SpatialData that has several.
+
+    Returns
+    -------
+    The Axes, or a list where there are several.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=10)
+    >>> hgw.tl.stage_scores(adata, condition_key="stage", donor_key="donor", use_rep="spatial")
+    >>> len(hgw.pl.stage_scores(adata))
+    6
+    """
+    adata = get_table(data, table_key)
+    _, marks, params = read_stage_scores(adata, key)
+    write_palette(adata, marks.name, stage_colors(adata, params["condition_key"], list(marks.cat.categories)))
+    axes = niche_map(
+        data, color=marks.name, sections=sections, unit=unit, n_columns=n_columns, table_key=table_key, ax=ax
+    )
+    for panel in np.ravel(np.asarray(axes, object)):
+        if (legend := panel.get_legend()) is not None:
+            legend.get_title().set_text("Marks")
+    return axes

@@ -1,0 +1,113 @@
+"""Kaplan-Meier curves of the donors with more and with less of each niche."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy import stats
+
+from hgw._data.inputs.containers import Data, get_table
+from hgw._data.stages.results import SURVIVAL, read_survival
+from hgw._stages.model import ALPHA
+from hgw.pl._donors import choose_niches, fdr_text
+from hgw.pl._figure import FONT, Target, add_legend, open_panels, style
+from hgw.pl._text import literal
+
+_MOST_NICHES = 12
+_HALVES = {"above the median": "#b2182b", "the rest": "#2166ac"}
+
+
+def niche_survival(
+    data: Data,
+    *,
+    niches: str | Sequence[str] | None = None,
+    n_columns: int | None = None,
+    key: str = SURVIVAL,
+    table_key: str | None = None,
+    ax: Target = None,
+) -> Axes | list[Axes]:
+    """Draw Kaplan-Meier curves of the donors whose share of a niche is above the median, and of the rest.
+
+    Ticks mark censored donors, and the numbers along the bottom are those still at risk. The split only illustrates:
+    the hazard ratio (HR) and the false discovery rate are those of the Cox model, which uses the share itself.
+
+    Parameters
+    ----------
+    data
+        An AnnData or SpatialData after :func:`hgw.tl.niche_survival`.
+    niches
+        The niches to show; by default all, or of more than 12 those with the smallest p-values.
+    n_columns
+        Panels in a row; by default three.
+    key
+        The `key_added` of the test.
+    table_key
+        The table of a SpatialData that has several.
+    ax
+        An Axes for each niche, or one to divide among them.
+
+    Returns
+    -------
+    The Axes, or a list where there are several.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5)
+    >>> adata.obs["days"], adata.obs["died"] = 100.0 + adata.obs["donor"].cat.codes, True
+    >>> hgw.tl.niche_survival(adata, time_key="days", event_key="died", donor_key="donor", niche_key="domain")
+    >>> len(hgw.pl.niche_survival(adata, niches=["layer 1", "plaque"]))
+    2
+    """
+    test = read_survival(get_table(data, table_key), key)
+    names, table = choose_niches(test.table, niches, _MOST_NICHES), test.table.set_index("niche")
+    end = float(test.samples["time"].max()) or 1
+    ticks = [tick for tick in MaxNLocator(4).tick_values(0, end) if tick <= end]
+    n_columns = 3 if n_columns is None else n_columns
+    panels = open_panels(ax, (2.1, 1.75), len(names), n_columns=n_columns, gaps=(0.55, 0.75))
+    for place, (panel, name) in enumerate(zip(panels.axes, names, strict=True)):
+        x = literal(test.params["time_key"]) if place >= len(names) - n_columns else ""
+        style(panel, x=x, y="" if place % n_columns else "Donors without an event")
+        model, shares = table.loc[name], test.shares[name].to_numpy()
+        interval = f" ({model['ci_low']:.2g} to {model['ci_high']:.2g})" if model["pvalue"] >= 0 else ""
+        title = f"Niche {literal(name)}\nHR {model['hazard_ratio']:.2g}{interval}, {fdr_text(model['padj'])}"
+        panel.set_title(title, fontsize=FONT, weight="bold" if model["padj"] <= ALPHA else "normal")
+        is_high = shares > np.median(shares)
+        for line, (donors, color) in enumerate(zip([is_high, ~is_high], _HALVES.values(), strict=True)):
+            outcomes = test.samples[donors]
+            if len(outcomes):
+                _draw_curve(panel, outcomes, color)
+            for tick in ticks:
+                n_at_risk = str((outcomes["time"] >= tick).sum())
+                panel.text(
+                    tick, -0.08 - 0.1 * line, n_at_risk, color=color, size=FONT - 1, ha="center", va="center"
+                )
+        panel.set(
+            xticks=ticks, yticks=np.linspace(0, 1, 5), xlim=(-0.06 * end, 1.04 * end), ylim=(-0.25, 1.04)
+        )
+        panel.spines["left"].set_bounds(0, 1)
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    add_legend(
+        panels,
+        [Line2D([], [], color=color) for color in _HALVES.values()],
+        list(_HALVES),
+        "Share of the niche",
+    )
+    return panels.finish()
+
+
+def _draw_curve(ax: Axes, outcomes: pd.DataFrame, color: str) -> None:
+    times, is_censored = outcomes["time"].to_numpy(), ~outcomes["event"].to_numpy()
+    curve = stats.ecdf(stats.CensoredData.right_censored(times, is_censored)).sf
+    ax.step([0, *curve.quantiles], [1, *curve.probabilities], where="post", color=color, linewidth=1.3)
+    ax.plot(
+        times[is_censored],
+        curve.evaluate(times[is_censored]),
+        "|",
+        color=color,
+        markersize=4,
+        markeredgewidth=0.8,
+    )

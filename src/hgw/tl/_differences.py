@@ -1,0 +1,161 @@
+"""What differs between conditions within each niche, with the donor as the replicate."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, as_list, check_choice, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.clusters import read_ordered_niches
+from hgw._data.stages.cohort import read_cohort
+from hgw._data.stages.results import DIFFERENCES, Differences, write_differences
+from hgw._data.stages.study import Study, plan_study
+from hgw._data.stages.within import STATISTICS
+from hgw._data.stages.within.measurement import FEWEST_CELLS, Request
+from hgw._stages.model import adjust
+
+_COLUMNS = [
+    "niche", "feature", "effect", "ci_low", "ci_high", "pvalue", "padj", "contrast", "kind", "cell_type", "n_donors",
+    "note",
+]  # fmt: skip
+
+
+def niche_differences(
+    data: Data,
+    *,
+    condition_key: str,
+    donor_key: str,
+    features: str | Sequence[str] = "genes",
+    labels: str | None = None,
+    covariates: str | Sequence[str] | None = None,
+    paired: bool = False,
+    reference: str | None = None,
+    pairwise: bool = False,
+    genes: str | Sequence[str] | None = None,
+    layer: str | None = None,
+    niche_key: str = keys.NICHE,
+    key_added: str = DIFFERENCES,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Test which genes, cell types or contacts differ between conditions within each niche.
+
+    Each donor gives one value for each niche and feature, if it has at least 10 cells (or contacts) there. Genes are
+    read as they were measured, without batch correction, so a change across whole sections is found too. They may be
+    counts, logarithms, protein intensities or scaled values. Genes that hardly any cell of a niche has are left out.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table, that has niches.
+    condition_key
+        The column of `obs` to test. Numbers are a continuous score, an ordered categorical is a trend over
+        the stages that occur, evenly spaced, and anything else is two or more groups.
+    donor_key
+        The column of `obs` that names the independent replicates: patients or animals, not sections.
+    features
+        `"genes"` for expression, `"cell_types"` for their shares of the niche, or `"contacts"` for the other niches'
+        shares of its border. Several share one false discovery rate.
+    labels
+        The cell types: a column of `obs`, or for `"cell_types"` also a key of `obsm` with proportions. Given with
+        `"genes"`, each gene is tested within each type, which tells a change in cells from a change in their mixture.
+        For `"cell_types"` they are by default those of the features, or a column like `cell_type`.
+    covariates
+        Columns of `obs` to adjust for, numbers or categories, with one value for each donor (and condition).
+    paired, reference, pairwise
+        As in :func:`hgw.tl.niche_abundance`.
+    genes
+        The genes to test; by default all but control probes.
+    layer
+        A layer to use in place of `X`; by default the one that the features used.
+    niche_key
+        The column of `obs` with the niches. Any labels will do; cells without one are not counted.
+    key_added
+        The name of the slot below.
+    rng
+        The seed of the permutations. The result does not depend on `n_jobs`.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes `uns["niche_differences"]`: the parameters, the tests and each donor's values.
+    :func:`hgw.get.niche_differences` reads it and describes the columns.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5, plaques=False)
+    >>> hgw.tl.niche_differences(adata, condition_key="stage", donor_key="donor", niche_key="domain")
+    >>> list(hgw.get.niche_differences(adata))[:7]
+    ['niche', 'feature', 'effect', 'ci_low', 'ci_high', 'pvalue', 'padj']
+    """
+    chosen, covariates, seed = list(dict.fromkeys(as_list(features))), as_list(covariates), resolve_seed(rng)
+    for kind in chosen or [features]:
+        check_choice("features", kind, STATISTICS)
+    if "genes" not in chosen and (genes is not None or layer is not None):
+        raise ValueError("`genes` and `layer` need `features='genes'`.")
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.DIFFERENCES}) as (adata, result):
+        niches = read_ordered_niches(adata, niche_key)
+        cohort = read_cohort(adata, niches, condition_key, donor_key, covariates)
+        study = plan_study(cohort, condition_key, paired=paired, reference=reference, pairwise=pairwise)
+        request = Request(adata, niches, study.cohort, niche_key, labels, genes, layer, seed, n_jobs)
+        table, values = _test(study, request, chosen)
+        # One niche that few donors have is usual, and its rows say so.
+        if note := table["note"].iloc[0] if table["pvalue"].isna().all() else " ".join(study.cohort.notes):
+            warnings.warn(note, stacklevel=2)
+        params = {
+            "condition_key": condition_key,
+            "donor_key": donor_key,
+            "covariates": covariates or None,
+            "features": chosen,
+            "labels": labels,
+            "genes": as_list(genes) or None,
+            "layer": layer,
+            "niche_key": niche_key,
+            "rng": seed,
+            **study.params,
+            **request.used,
+        }
+        write_differences(adata, key_added, Differences(table, study.cohort.samples, values, params))
+    return result
+
+
+def _test(study: Study, request: Request, chosen: list[str]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return the tests, the smallest p-value first, and for each the samples' values."""
+    tables, values = [], []
+    for kind in chosen:
+        for measured in STATISTICS[kind].measure(request):
+            if len(measured.features) == 0:
+                continue
+            table, takes_part = (
+                study.compare(measured.sizes, len(measured.features), measured.test),
+                measured.sizes > 0,
+            )
+            values.append(np.where(takes_part, measured.values.T, np.nan).astype(np.float32)[table.index])
+            tables.append(
+                table.assign(
+                    niche=measured.niche,
+                    feature=measured.features[table.index],
+                    kind=kind,
+                    cell_type=measured.cell_type,
+                    n_donors=len(study.cohort.donors[takes_part].unique()),
+                )
+            )
+    if not tables:
+        raise ValueError(
+            f"There is nothing to compare: no donor has {FEWEST_CELLS} cells or contacts in a niche, or "
+            "too few of them have any of the features."
+        )
+    table = pd.concat(tables, ignore_index=True)
+    table = table.assign(padj=adjust(table["pvalue"].to_numpy())).sort_values("pvalue", kind="stable")
+    return table[_COLUMNS], np.concatenate(values)[table.index]

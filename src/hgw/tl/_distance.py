@@ -1,0 +1,86 @@
+"""Each cell's distance to the border of a niche."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from hgw._data import keys, kinds
+from hgw._data.drawing import read_places
+from hgw._data.inputs.arguments import as_list, check_key, listing
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.space import LibraryKey
+from hgw._data.niches.clusters import read_niches
+from hgw._data.niches.hypergraph import lift_behind
+from hgw._data.stages.results import DISTANCE, write_distance
+from hgw._stages.distance import signed_distances
+
+
+def niche_distance(
+    data: Data,
+    niche: str | Sequence[str],
+    *,
+    library_key: LibraryKey = None,
+    spatial_key: str | None = None,
+    niche_key: str = keys.NICHE,
+    key_added: str = DISTANCE,
+    table_key: str | None = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Measure each cell's distance to the border of a niche, such as a tumour or the islets, in 2-D or 3-D.
+
+    The border runs midway between the niche's cells and the others that face them. The edge of the tissue is no
+    border, and no distance crosses from one section to another.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table, that has niches.
+    niche
+        The niche, or several that count as one.
+    library_key
+        The column of `obs` that names each cell's section; by default the lift's, or else detected.
+    spatial_key
+        The coordinates in `obsm`; by default the lift's.
+    niche_key
+        The column of `obs` with the niches. Any labels will do; cells without one get no distance.
+    key_added
+        The name of the slots below.
+    table_key
+        The table of a SpatialData that has several.
+    n_jobs
+        Threads; by default one for each core.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes `obs["niche_distance"]`, in the units of the coordinates and negative inside the
+    niche. It is NaN in a section that has no border. The parameters are in `uns["niche_distance"]`.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000)
+    >>> hgw.tl.niche_distance(adata, "islet", niche_key="domain", library_key="section")
+    >>> list(adata.obs.query("niche_distance < 0")["domain"].unique())
+    ['islet']
+    """
+    wanted = list(dict.fromkeys(str(name) for name in as_list(niche)))
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.DISTANCE}) as (adata, result):
+        niches = read_niches(adata, niche_key)
+        for name in wanted or [str(niche)]:
+            check_key("niche", name, niches.categories, f"`obs[{niche_key!r}]`")
+        places = read_places(adata, lift_behind(adata, niche_key), library_key, spatial_key)
+        has_niche = niches.codes >= 0
+        sections = [cells[has_niche[cells]] for cells in places.sections.values()]
+        distances = signed_distances(places.points, niches.isin(wanted), sections, n_jobs)
+        if np.isnan(distances).all():
+            warnings.warn(
+                f"No section has both {listing(wanted)} and another niche, so there is no border.",
+                stacklevel=2,
+            )
+        params = {"niche_key": niche_key, "library_key": library_key, "spatial_key": spatial_key}
+        write_distance(adata, key_added, distances, wanted, params)
+    return result

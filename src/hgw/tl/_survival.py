@@ -1,0 +1,108 @@
+"""Which niches go with a longer or a shorter time to an event."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from hgw._data import keys, kinds
+from hgw._data.inputs.arguments import Seed, as_list, resolve_seed
+from hgw._data.inputs.containers import Data, editing
+from hgw._data.niches.clusters import read_ordered_niches
+from hgw._data.stages.cohort import read_outcomes
+from hgw._data.stages.results import SURVIVAL, write_survival
+from hgw._stages.model import adjust
+from hgw._stages.shares import as_shares
+from hgw._stages.survival import find_obstacle, fit_survival
+
+
+def niche_survival(
+    data: Data,
+    *,
+    time_key: str,
+    event_key: str,
+    donor_key: str,
+    covariates: str | Sequence[str] | None = None,
+    niche_key: str = keys.NICHE,
+    key_added: str = SURVIVAL,
+    rng: Seed = 0,
+    table_key: str | None = None,
+    copy: bool = False,
+) -> Data | None:
+    """Test whether donors with more of a niche live longer or shorter, by a Cox model for each niche.
+
+    A donor's sections are pooled. A p-value must also stand when the outcomes are permuted among the donors, so that
+    a few donors with much of a niche cannot make a discovery. With too few events, the hazard ratios come without
+    p-values and a warning says why.
+
+    Parameters
+    ----------
+    data
+        An AnnData, or a SpatialData with a table, that has niches.
+    time_key
+        The column of `obs` with each donor's time to the event, or to the end of follow-up.
+    event_key
+        The column of `obs` with 1 or `True` where that time ended in the event, such as death or relapse, and 0 or
+        `False` where the donor was censored.
+    donor_key
+        The column of `obs` that names the donors. One without a time, an event or a covariate is left out.
+    covariates
+        Columns of `obs` to adjust for, numbers or categories, with one value for each donor.
+    niche_key
+        The column of `obs` with the niches. Any labels will do; cells without one are not counted.
+    key_added
+        The name of the slot below.
+    rng
+        The seed of the permutations.
+    table_key
+        The table of a SpatialData that has several.
+    copy
+        Whether to return a changed copy and leave `data` as it is.
+
+    Returns
+    -------
+    The copy, or `None`. It writes `uns["niche_survival"]`: the parameters, the tests, the outcomes and the counts.
+    :func:`hgw.get.niche_survival` reads it and describes the columns.
+
+    Examples
+    --------
+    >>> import hgw
+    >>> adata = hgw.datasets.simulate_tissue(3000, n_sections=6, n_genes=5)
+    >>> adata.obs["days"], adata.obs["died"] = 100.0 + adata.obs["donor"].cat.codes, True
+    >>> hgw.tl.niche_survival(adata, time_key="days", event_key="died", donor_key="donor", niche_key="domain")
+    >>> list(hgw.get.niche_survival(adata))[:6]
+    ['niche', 'hazard_ratio', 'ci_low', 'ci_high', 'pvalue', 'padj']
+    """
+    covariates, seed = as_list(covariates), resolve_seed(rng)
+    with editing(data, table_key, copy=copy, writes={key_added: kinds.SURVIVAL}) as (adata, result):
+        niches = read_ordered_niches(adata, niche_key)
+        cohort = read_outcomes(adata, niches, time_key, event_key, donor_key, covariates)
+        if len(cohort.donors) < 2:
+            raise ValueError(
+                " ".join(["`donor_key`: it takes at least two donors with an outcome.", *cohort.notes])
+            )
+        times, events, counts = (
+            cohort.conditions[:, 0],
+            cohort.conditions[:, 1] == 1,
+            cohort.counts.astype(np.float64),
+        )
+        obstacle = find_obstacle(times, events, cohort.covariates)
+        if note := " ".join([*cohort.notes, *([f"No p-values: {obstacle}."] if obstacle else [])]):
+            warnings.warn(note, stacklevel=2)
+        models = fit_survival(times, events, counts, cohort.covariates, seed)
+        table = pd.DataFrame({"niche": niches.categories} | models).assign(
+            padj=adjust(models["pvalue"]),
+            share=as_shares(counts).mean(axis=0),
+            n_donors=(counts > 0).sum(axis=0),
+            n_events=events.sum(),
+            note=note,
+        )
+        params = {
+            "time_key": time_key,
+            "event_key": event_key,
+            "donor_key": donor_key,
+            "covariates": covariates or None,
+        }
+        write_survival(adata, key_added, table, cohort, params | {"niche_key": niche_key, "rng": seed})
+    return result

@@ -1,0 +1,129 @@
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.survfunc import SurvfuncRight
+
+import hgw
+from hgw._stages.model import adjust
+from hgw._stages.survival import fit_survival
+from stages.cohorts import called, draw_counts, from_counts
+from stages.simulations import Scenario, draw, draw_outcomes
+
+N_DONORS = 37
+
+
+def survival(adata, **options):
+    hgw.tl.niche_survival(adata, **{"time_key": "days", "event_key": "died", "donor_key": "donor"} | options)
+    return hgw.get.niche_survival(adata).set_index("niche")
+
+
+@pytest.fixture
+def donors():
+    """The hazard grows with `age`, and so does the first niche. The last one is protective."""
+    random = np.random.default_rng(0)
+    age, protection = random.normal(size=(2, N_DONORS))
+    counts = draw_counts(np.exp(age / 3), n_niches=10, n_cells=400)
+    counts[:, -1] = counts[:, -1] * np.exp(protection / 2)
+    times, events = draw_outcomes(1.5 * (age - protection), 25, random)
+    return counts, pd.DataFrame({"days": np.ceil(200 * times), "died": events, "age": age})
+
+
+def cells(counts, columns):
+    return from_counts(counts, "", **columns)
+
+
+def test_hazard_ratios_are_those_of_statsmodels_with_ties_and_a_covariate(donors, saved_and_read):
+    counts, columns = donors
+    adata = cells(counts, columns)
+    table = survival(adata, covariates="age")
+    assert "n9" in called(table)
+    scores = stats.zscore(np.arcsin(np.sqrt(counts / counts.sum(axis=1, keepdims=True))), ddof=1)
+    for niche, score in zip(table.itertuples(), scores.T, strict=True):
+        fit = PHReg(
+            columns["days"], np.column_stack([score, columns["age"]]), columns["died"], ties="efron"
+        ).fit()
+        expected = np.exp([fit.params[0], *fit.conf_int()[0]])
+        assert [niche.hazard_ratio, niche.ci_low, niche.ci_high] == pytest.approx(expected, rel=1e-3)
+    pd.testing.assert_frame_equal(hgw.get.niche_survival(saved_and_read(adata)).set_index("niche"), table)
+    adata.obs["died"] = ~adata.obs["died"]
+    with pytest.raises(ValueError, match="niche_survival` again"):
+        hgw.get.niche_survival(adata)
+
+
+def test_rare_niches_and_few_events_give_few_false_discoveries():
+    random, n_false = np.random.default_rng(0), 0
+    for _ in range(40):
+        cohort = draw(Scenario("", (N_DONORS,), "score", spread=2, sparse=True), 1, random)
+        times, events = draw_outcomes(np.zeros(N_DONORS), 14, random)
+        n_false += (
+            adjust(fit_survival(times, events, cohort.counts * 1.0, cohort.covariates, 0)["pvalue"]).min()
+            <= 0.05
+        )
+    assert n_false <= 5  # a true rate of 5% gives more once in seventy times
+
+
+def test_a_niche_of_one_donor_is_no_discovery_even_if_that_donor_dies_first(donors):
+    counts, columns = donors
+    columns.loc[0, ["days", "died"]] = 0, True
+    counts[1:, 3] = 0
+    row = survival(cells(counts, columns)).loc["n3"]
+    assert row["hazard_ratio"] > 2
+    assert row["pvalue"] > 1 / N_DONORS
+
+
+@pytest.mark.parametrize("coding", [int, float, "category", str])
+def test_events_may_be_saved_in_any_type(donors, coding):
+    counts, columns = donors[0][:, :3], donors[1]
+    recoded = columns.assign(died=columns["died"].astype(coding), days=columns["days"].astype(coding))
+    pd.testing.assert_frame_equal(survival(cells(counts, recoded)), survival(cells(counts, columns)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"died": lambda rows: rows["died"] + 1}, "`event_key`.*censored.*'2.0'"),
+        ({"died": lambda rows: np.where(rows["died"], "dead", "alive")}, "`event_key`.*'alive', 'dead'"),
+        ({"days": -1.0}, "negative"),
+        ({"days": "soon"}, "`time_key`.*'soon'"),
+        ({"days": np.nan}, "two donors with an outcome"),
+    ],
+)
+def test_unclear_outcomes_are_refused(donors, change, message):
+    with pytest.raises(ValueError, match=message):
+        survival(cells(donors[0], donors[1].assign(**change)))
+
+
+@pytest.mark.parametrize("n_events", [0, 2])
+def test_too_few_events_give_the_reason_and_missing_outcomes_are_named(donors, n_events):
+    counts, columns = donors
+    columns["died"] = np.arange(N_DONORS) < n_events
+    columns.loc[5, "days"] = np.nan
+    adata = cells(counts[:, :2], columns)
+    with pytest.warns(UserWarning, match=f"'d05'.*No p-values.*there are {n_events}"):
+        table = survival(adata)
+    assert table["padj"].isna().all()
+    assert table["hazard_ratio"].notna().all() == bool(n_events)
+    assert "not tested" in hgw.pl.niche_survival(adata, niches="n0").get_title()
+
+
+def test_curves_are_those_of_kaplan_and_meier(donors):
+    counts, columns = donors
+    adata = cells(counts, columns)
+    survival(adata)
+    ax = hgw.pl.niche_survival(adata, niches="n9")
+    share = counts[:, -1] / counts.sum(axis=1)
+    high = columns[share > np.median(share)]
+    oracle, drawn = SurvfuncRight(high["days"], high["died"]), dict(ax.lines[0].get_xydata())
+    assert [drawn[time] for time in oracle.surv_times] == pytest.approx(oracle.surv_prob)
+    assert len(ax.lines[1].get_xdata()) == (~high["died"]).sum()
+    assert ax.texts[0].get_text() == str(len(high))
+
+
+def test_the_breast_cancer_cohort_has_a_model_for_each_cell_type(public_data):
+    adata = ad.read_h5ad(public_data / "cohorts" / "keren2018_tnbc_proteins.h5ad", backed="r")
+    table = survival(adata, time_key="survival_days", event_key="event", niche_key="cell_type")
+    assert set(table["n_events"]) == {14}
+    assert ((table["ci_low"] < table["hazard_ratio"]) & table["pvalue"].between(0, 1)).all()
