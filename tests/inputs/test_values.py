@@ -151,6 +151,24 @@ def test_any_base_gives_the_features_markers_and_transfer_of_base_e(counts, base
         assert (query.obs["niche"] == reference.obs["niche"]).mean() > 0.99
 
 
+@pytest.mark.parametrize(
+    "transform", [np.log1p, lambda x: np.log2(1 + x), np.arcsinh, lambda x: np.arcsinh(x / 5)]
+)
+def test_logged_raw_counts_can_be_treated_as_the_counts(counts, transform):
+    logged, expected = holding(counts, sparse.csr_matrix(transform(counts.X))), means_of(counts)
+    hgw.tl.niche_features(logged, features="mean", normalize="total", store=False)
+    assert_allclose(hgw.get.niche_features(logged), expected, atol=1e-4)
+    reference = hgw.tl.niches(counts, n_clusters=4, normalize="total", copy=True)
+    hgw.tl.transfer_niches(logged, reference, key_added="moved")
+    assert (logged.obs["moved"] == reference.obs["niche"]).mean() > 0.99
+
+
+@pytest.mark.parametrize("transform", [np.log1p, np.arcsinh])
+def test_features_are_of_the_logarithms_as_given_by_default(counts, transform):
+    values = transform(counts.X)
+    assert_allclose(means_of(holding(counts, values)), hyperedge_means(counts, values), atol=1e-5)
+
+
 def test_one_odd_logarithm_does_not_move_a_transfer(counts):
     reference, query = holding(counts, with_one(normalised(counts.X), 26)), counts.copy()
     hgw.tl.niches(reference, n_clusters=4)

@@ -13,6 +13,13 @@ def undo_log1p(values: NDArray[Any], base: float) -> NDArray[Any]:
     return np.expm1(values * float(np.log(base)))
 
 
+def to_linear(values: NDArray[Any], log_base: float | None, cofactor: float | None) -> NDArray[Any]:
+    """Undo arcsinh(x / `cofactor`) if there is a cofactor, or else log1p if there is a base."""
+    if cofactor is not None:
+        return float(cofactor) * np.sinh(values)
+    return values if log_base is None else undo_log1p(values, log_base)
+
+
 @dataclass(frozen=True)
 class Rescaling:
     """log1p of each value times a factor, which is its cell's or, for an intensity, its marker's."""
@@ -23,6 +30,8 @@ class Rescaling:
     """One for each column, and 0 for those that take the cell's factor."""
     log_base: float | None = None
     """Where the stored values are logarithms, their base. They are undone first."""
+    cofactor: float | None = None
+    """Where they are arcsinh(x / cofactor) instead, that is undone."""
     has_negatives: bool = False
     """Whether some stored values are below 0. They are read as 0."""
 
@@ -60,7 +69,7 @@ class Rescaling:
         if self.has_negatives:
             np.maximum(values, 0, out=values)
         if self.log_base is not None:
-            values[...] = undo_log1p(values, self.log_base)
+            values[...] = to_linear(values, self.log_base, self.cofactor)
         values *= factors
         values += 1
         np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor

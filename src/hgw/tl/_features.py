@@ -26,7 +26,7 @@ def niche_features(
     genes: str | Sequence[str] | None = None,
     layer: str | None = None,
     use_rep: str | None = None,
-    normalize: bool | Literal["auto"] = "auto",
+    normalize: bool | Literal["auto", "total"] = "auto",
     store: bool = True,
     hypergraph_key: str = keys.HYPERGRAPH,
     key_added: str = keys.FEATURES,
@@ -65,7 +65,9 @@ def niche_features(
     normalize
         `"auto"` goes by what the values are, on the fly: counts are scaled to the median
         total and logged, protein intensities are logged without evening out the cells' totals, and logarithms and
-        scaled values are not logged again. `True` treats the values as counts, and `False` leaves them as they are.
+        scaled values are not logged again. `"total"`, which :func:`hgw.tl.niches` uses, also undoes a logarithm
+        or arcsinh of raw counts, to scale them to one total.
+        `True` treats the values as counts, and `False` leaves them as they are.
     store
         With `False` only the record is written, and later steps compute the features as they need them.
     hypergraph_key

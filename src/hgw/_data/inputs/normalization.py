@@ -46,18 +46,22 @@ class Normalized:
     """The total that cells are scaled to, if they are."""
 
     @classmethod
-    def of(cls, expression: Expression, values: Values, survey: Survey) -> Self:
-        """Apply the default transformation of this kind of `values`."""
-        if values.kind == SCALED or values.log_base == np.e:
+    def of(cls, expression: Expression, values: Values, survey: Survey, n_jobs: int | None) -> Self:
+        """Apply the default transformation of this kind of `values`. Logged raw counts are treated as counts."""
+        are_counts = values.kind == COUNTS or values.are_logged_raw
+        if not are_counts and (values.kind == SCALED or values.log_base == np.e):
             return cls(expression, values, survey)
-        target, cell_factors = None, np.ones_like(survey.depths)
-        if values.kind == COUNTS:
-            target = median_total(survey.depths)
-            cell_factors = size_factors(expression, survey, target)
+        linear = _linear_survey(expression, values, survey, n_jobs) if values.are_logged_raw else survey
+        target, cell_factors = None, np.ones_like(linear.depths)
+        if are_counts:
+            target = _median_total(linear.depths)
+            cell_factors = _size_factors(expression, linear, target)
         # Intensities do not grow with a cell's total, and nor do proteins that were stained beside counted genes.
-        is_marker = expression.is_protein if values.kind == COUNTS else values.kind == INTENSITIES
-        marker_factors = is_marker / np.where(survey.column_means > 0, survey.column_means, 1)
-        return cls(rescale(expression, values, survey, cell_factors, marker_factors), values, survey, target)
+        is_marker = expression.is_protein if are_counts else values.kind == INTENSITIES
+        marker_factors = is_marker / np.where(linear.column_means > 0, linear.column_means, 1)
+        return cls(
+            _rescaled(expression, values, survey, cell_factors, marker_factors), values, survey, target
+        )
 
     @property
     def is_log_scale(self) -> bool:
@@ -70,22 +74,31 @@ def normalize_values(
 ) -> Normalized:
     """Check the values, transform them as `normalize` says, and tell the user what was chosen.
 
-    `"auto"` goes by what the values are, `True` treats them as counts, and `False` leaves them as they are.
+    `"auto"` goes by what the values are, and `"total"` also scales logged raw counts to one total. `True` treats
+    the values as counts, and `False` leaves them as they are.
     """
     check_normalize(normalize)
     survey = expression.survey(n_jobs)
-    values = describe_values(expression, survey)
+    values = as_treated(describe_values(expression, survey), normalize)
     report_controls(expression.controls)
-    if normalize == "auto":
-        _log.info(f"The values look like {values}, so {_TREATMENTS[values.kind]}.")
+    if isinstance(normalize, str):
+        treatment = (
+            f"that is undone, {_TREATMENTS[COUNTS]}" if values.are_logged_raw else _TREATMENTS[values.kind]
+        )
+        _log.info(f"The values look like {values}, so {treatment}.")
         if values.kind == COUNTS and expression.proteins:
             _log.info(f"{len(expression.proteins):,} features are proteins, so {_TREATMENTS[INTENSITIES]}.")
-        return Normalized.of(expression, values, survey)
+        return Normalized.of(expression, values, survey, n_jobs)
     if not normalize:
         return Normalized(expression, values, survey)
     if values.kind == SCALED:
         raise ValueError("`normalize=True` needs values that are not negative; these look scaled already.")
-    return Normalized.of(expression, Values(COUNTS), survey)
+    return Normalized.of(expression, Values(COUNTS), survey, n_jobs)
+
+
+def as_treated(values: Values, normalize: bool | str) -> Values:
+    """Return the account of `values` that `normalize` acts on: only `"total"` looks behind logarithms."""
+    return values if normalize == "total" else replace(values, are_logged_raw=False, cofactor=None)
 
 
 def match_scale(
@@ -105,11 +118,14 @@ def match_scale(
     is_marker = marker_means > 0
     query = replace(query, proteins=tuple(query.columns[is_marker].tolist()))
     survey = query.survey(n_jobs)
-    own_means = survey.column_means if values.is_linear else linear_means(query, values)
+    has_totals = values.is_linear or values.are_logged_raw
+    if values.are_logged_raw:
+        survey = _linear_survey(query, values, survey, n_jobs)
+    own_means = survey.column_means if has_totals else linear_means(query, values)
     # Over the genes that they share, a cell gets the total that a cell of the reference has.
     total = float(abundances[~is_marker].sum())
-    if values.is_linear and COUNTS in (values.kind, reference_kind):
-        cell_factors = size_factors(query, survey, total)
+    if values.are_logged_raw or (has_totals and COUNTS in (values.kind, reference_kind)):
+        cell_factors = _size_factors(query, survey, total)
     else:
         cell_factors = np.full_like(survey.depths, total / (own_means[~is_marker].sum() or 1))
     marker_factors = np.zeros(len(is_marker))
@@ -117,7 +133,7 @@ def match_scale(
         # One gain for the whole panel, so that a marker which is truly brighter in the query stays so.
         gain = np.median(own_means[is_marker] / marker_means[is_marker]) or 1
         marker_factors[is_marker] = 1 / (gain * marker_means[is_marker])
-    return rescale(query, values, survey, cell_factors, marker_factors)
+    return _rescaled(query, values, survey, cell_factors, marker_factors)
 
 
 def linear_means(logarithms: Expression, values: Values) -> NDArray[np.float64]:
@@ -130,23 +146,36 @@ def linear_means(logarithms: Expression, values: Values) -> NDArray[np.float64]:
 
 def check_normalize(normalize: object) -> None:
     """Raise a `ValueError` unless this is a valid `normalize`."""
-    if not isinstance(normalize, bool | np.bool_) and normalize != "auto":
-        raise ValueError(f"`normalize` must be 'auto', True or False, not {normalize!r}.")
+    if not isinstance(normalize, bool | np.bool_) and normalize not in ("auto", "total"):
+        raise ValueError(f"`normalize` must be 'auto', 'total', True or False, not {normalize!r}.")
 
 
-def median_total(totals: NDArray[np.float64]) -> float:
+def _linear_survey(expression: Expression, values: Values, survey: Survey, n_jobs: int | None) -> Survey:
+    """Return the `survey` of logarithms with the depths and means that they have once they are undone."""
+
+    def sums(cells: Expression, rows: slice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        block = values.linear(cells.read(slice(None)))
+        return block @ ~cells.is_protein, block.sum(axis=0)
+
+    depths, column_sums = zip(*expression.map_blocks(sums, n_jobs=n_jobs, progress="Totals"), strict=True)
+    return replace(
+        survey, depths=np.concatenate(depths), column_means=np.sum(column_sums, axis=0) / len(survey.depths)
+    )
+
+
+def _median_total(totals: NDArray[np.float64]) -> float:
     """Return the median total of the cells that have counts."""
     return float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
 
 
-def size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.float64]:
+def _size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.float64]:
     """Return the factors that scale each cell's genes to the `target` total."""
     if np.count_nonzero(~expression.is_protein) == 1:  # a lone gene is its cell's total
         return np.ones_like(survey.depths)
     return np.divide(target, survey.depths, out=np.zeros_like(survey.depths), where=survey.depths > 0)
 
 
-def rescale(
+def _rescaled(
     expression: Expression,
     values: Values,
     survey: Survey,
@@ -155,4 +184,6 @@ def rescale(
 ) -> Expression:
     """Return the expression that reads log1p of the linear values times these factors."""
     factors = cell_factors.astype(np.float32), marker_factors.astype(np.float32)
-    return replace(expression, rescaling=Rescaling(*factors, values.log_base, survey.has_negatives))
+    return replace(
+        expression, rescaling=Rescaling(*factors, values.log_base, values.cofactor, survey.has_negatives)
+    )

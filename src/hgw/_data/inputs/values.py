@@ -4,7 +4,7 @@ Files seldom say, so it is read from a sample of cells. Every cue is a share or 
 values never change the answer.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.inputs.expression import Expression, Survey
-from hgw._hypergraph.rescaling import undo_log1p
+from hgw._hypergraph.rescaling import to_linear
 
 COUNTS = "counts"
 INTENSITIES = "intensities"
@@ -56,6 +56,10 @@ class Values:
     """Whether they are raw counts."""
     are_multiples: bool = False
     """Whether, on the linear scale, a cell's values are whole multiples of its smallest, that of one count."""
+    are_logged_raw: bool = False
+    """Whether they are logarithms of raw counts, which were not scaled to one total first."""
+    cofactor: float | None = None
+    """Where those logarithms are really arcsinh(count / cofactor), the cofactor."""
 
     @property
     def is_linear(self) -> bool:
@@ -68,10 +72,11 @@ class Values:
             return sparse.csr_array(
                 (self.linear(block.data), block.indices, block.indptr), block.shape, copy=True
             )
-        values = np.maximum(block, 0, dtype=np.float64)
-        return values if self.log_base is None else undo_log1p(values, self.log_base)
+        return to_linear(np.maximum(block, 0, dtype=np.float64), self.log_base, self.cofactor)
 
     def __str__(self) -> str:
+        if self.cofactor is not None:
+            return f"arcsinh(counts / {self.cofactor:.3g})"
         if self.kind == LOGARITHMS:
             return "natural logarithms" if self.log_base == np.e else f"logarithms to base {self.log_base:g}"
         return "scaled values" if self.kind == SCALED else self.kind
@@ -106,7 +111,13 @@ def _read_from_sample(expression: Expression, survey: Survey | None) -> Values:
         readings += [Values(LOGARITHMS, base, are_multiples=True) for base in bases]
     shares = [_share_of_multiples(reading.linear(sample)) for reading in readings]
     if max(shares) > 0.5:
-        return readings[int(np.argmax(shares))]
+        best = readings[int(np.argmax(shares))]
+        return replace(best, are_logged_raw=not best.is_linear and _are_raw(best.linear(sample.data)))
+    if could_be_logs:
+        one_count = np.sinh(np.quantile(sample.data, ODD_SHARE, method="lower"))
+        arcsinh = Values(LOGARITHMS, np.e, are_logged_raw=True, cofactor=float(1 / one_count))
+        if _are_raw(arcsinh.linear(sample.data)):
+            return arcsinh
     for reading in readings:
         if _have_one_total(reading.linear(sample)):
             return Values(reading.kind, reading.log_base)
@@ -140,6 +151,13 @@ def _share_of_multiples(cells: sparse.csr_array) -> float:
     if len(ratios) < _FEWEST_VALUES:
         return 0.0
     return float(np.mean(np.abs(ratios - np.rint(ratios)) < _COUNT_TOLERANCE))
+
+
+def _are_raw(linear: NDArray[np.float64]) -> bool:
+    """Say whether nine in ten of the values above one count are whole numbers."""
+    several = linear[(linear > 1 + _COUNT_TOLERANCE) & (linear < 1 / _COUNT_TOLERANCE)]
+    is_whole = np.abs(several - np.rint(several)) < _COUNT_TOLERANCE
+    return len(several) >= _FEWEST_VALUES and bool(is_whole.mean() > 0.9)
 
 
 def _have_one_total(cells: sparse.csr_array) -> bool:

@@ -127,7 +127,7 @@ def gather_inputs(
     if record is not None:
         normalized = _normalized_as_recorded(expression, record, n_jobs)
     else:
-        is_representation = use_rep is not None and normalize == "auto"
+        is_representation = use_rep is not None and isinstance(normalize, str)
         normalized = normalize_values(expression, False if is_representation else normalize, n_jobs=n_jobs)
     expression = normalized.expression
     chosen = expression if wanted is None else expression.take(wanted)
@@ -140,8 +140,16 @@ def gather_inputs(
 def _normalized_as_recorded(
     expression: Expression, record: Mapping[str, Any], n_jobs: int | None
 ) -> Normalized:
-    values, survey = Values(record["values"], record.get("log_base")), expression.survey(n_jobs)
-    return (Normalized.of if record["normalized"] else Normalized)(expression, values, survey)
+    values = Values(
+        record["values"],
+        record.get("log_base"),
+        are_logged_raw="log_base" in record and "target_total" in record,
+        cofactor=record.get("cofactor"),
+    )
+    survey = expression.survey(n_jobs)
+    if record["normalized"]:
+        return Normalized.of(expression, values, survey, n_jobs)
+    return Normalized(expression, values, survey)
 
 
 def linear_kinds(

@@ -102,6 +102,7 @@ def _transformation(normalized: Normalized | None) -> dict[str, Any]:
     return {
         "values": normalized.values.kind,
         "log_base": normalized.values.log_base,
+        "cofactor": normalized.values.cofactor,
         "normalized": expression.rescaling is not None,
         "target_total": normalized.target_total,
         "controls": expression.controls or None,

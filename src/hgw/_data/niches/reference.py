@@ -13,7 +13,7 @@ from scipy import sparse
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import Expression, open_expression
-from hgw._data.inputs.normalization import match_scale
+from hgw._data.inputs.normalization import as_treated, match_scale
 from hgw._data.inputs.values import COUNTS, LOGARITHMS, SCALED, Values, describe_values
 from hgw._data.niches.clusters import as_labels, clustering_behind
 from hgw._data.niches.feature_inputs import (
@@ -222,7 +222,7 @@ def _matched_genes(
                 "The reference's values are scaled, and the other's are not. Prepare both alike."
             )
         return genes
-    values = describe_values(expression)
+    values = as_treated(describe_values(expression), params["normalize"])
     if values.kind == SCALED:
         raise ValueError("The query's values are scaled, and the other's are not. Prepare both alike.")
     if follows_reference:
