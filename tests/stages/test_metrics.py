@@ -70,7 +70,7 @@ def test_the_probe_scores_as_scikit_learn_does_on_the_same_folds():
     folds = (
         read_splits(adata, "stage", "donor", ["donor"], n_folds=5, max_cells=9999, seed=0)
         .folds["donor"]
-        .folds
+        .of_cell
     )
     x, y = adata.obsm["rep"], adata.obs["stage"].to_numpy()
     assert list(table.columns) == ["accuracy", "balanced_accuracy", "f1", "auroc"]
