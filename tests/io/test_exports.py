@@ -248,6 +248,19 @@ def test_coordinates_on_the_slide_come_before_those_in_the_field(read):
     assert (list(adata.var_names), dict(adata.uns)) == (["CD8"], {"spatial_unit": "px"})
 
 
+def test_rs_row_numbers_are_no_coordinate(read):
+    adata = read({"X": 1 + np.arange(N_CELLS), "x": X, "y": Y, "CD8": CD8})
+    np.testing.assert_array_equal(adata.obsm["spatial"].T, [X, Y])
+    assert list(adata.var_names) == ["CD8"]
+
+
+def test_no_gene_of_a_small_tissue_passes_for_the_number_of_an_image(public_data, read):
+    bulb = ad.read_h5ad(public_data / "domains" / "st_olfactory_bulb.h5ad")
+    x, y = bulb.obsm["spatial"].T
+    adata = read(bulb.to_df().assign(x=x, y=y))
+    assert (adata.shape, adata.obs["section"].nunique()) == (bulb.shape, 1)
+
+
 def test_the_public_exports(public_data):
     folder = public_data / "tables"
     table, adata = (read(folder / "mcmicro_exemplar-001.csv") for read in (pd.read_csv, hgw.io.read))

@@ -103,9 +103,10 @@ class Run:
         say(f"[{time.monotonic() - self.started:5.1f} s] {message}")
 
     def remark(self, message: str) -> None:
-        """Tell of a choice that was made, now and in the report."""
-        self.remarks.append(message)
-        say(f"{'':9} {message}")
+        """Tell of a choice that was made, once, now and in the report."""
+        if message not in self.remarks:
+            self.remarks.append(message)
+            say(f"{'':9} {message}")
 
     def warn(self, message: str) -> None:
         """Tell of something that may need attention, once, now and in the report."""

@@ -59,7 +59,13 @@ def assign_roles(table: Table, options: TableOptions, *, has_genes: bool) -> Rol
     asked = {place for name in options.annotations for place in columns.matches(name, names)}
     markers, other_measurements = _find_markers(table, layout, asked) if has_genes else ({}, set())
     named = _named_genes(options.genes if has_genes else (), names, markers)
-    axes = find_axes(names, layout, options.coordinates, {*named, *asked})
+    # R calls its row numbers X when it reads its own file back.
+    row_names = [
+        place
+        for place, name in enumerate(names)
+        if name == "X" and "x" in names and _rises(table.top[:, place])
+    ]
+    axes = find_axes(names, layout, options.coordinates, {*named, *asked, *row_names})
     on_axes = {place for axis in axes for place in axis}
     free = [
         place for place in range(len(names)) if not (place in named or place in asked or place in on_axes)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data import keys
@@ -20,11 +19,11 @@ from hgw.io._joins import agree
 from hgw.io._matrix import INPUT, SECTION
 from hgw.io._stores import place_cells
 
-# These spare the search for stacked images most genes; they do not decide that a column numbers images.
-_CELLS_TO_JUDGE = 5000
-_FEWEST_NONZERO = 0.05  # the share of cells outside an image numbered 0
-_SMALLEST_LAST_IMAGE = 0.1  # as a share of the average image. The highest count of a gene is much rarer.
-_FEWEST_CELLS_AN_IMAGE = 10  # on average, among those judged
+_CELLS_TO_JUDGE = 5000  # spread over the table, they show which columns could number images
+_FEWEST_NONZERO = 0.05  # the share of cells outside an image numbered 0; it spares the search most genes
+_FEWEST_CELLS_AN_IMAGE = 10  # among those judged; the highest count of a gene is rarer
+# Unsorted numbers from 0 may be flags or low counts. Of more such columns, some would seem stacked by chance.
+_MOST_LIKE_COUNTS = 2
 _log = logging.getLogger("hgw")
 
 
@@ -66,15 +65,12 @@ def without_image_numbers(adata: AnnData, genes: Sequence[str]) -> AnnData:
     """Move to `obs` any column of a table that passed for a gene, but numbers stacked images."""
     if not _has_points(adata):
         return adata
-    some = sparse.csc_array(adata.X[:: 1 + adata.n_obs // _CELLS_TO_JUDGE])
-    filled = np.flatnonzero(np.diff(some.indptr) >= _FEWEST_NONZERO * some.shape[0])
-    places = [place for place in filled if _could_number_images(some[:, [place]].toarray().ravel())]
-    places = [place for place in places if adata.var_names[place] not in genes]
+    places = [place for place in _numberings(adata) if adata.var_names[place] not in genes]
     if not places:
         return adata
     names = dict(zip(places, storable([*adata.obs, *adata.var_names[places]])[-len(places) :], strict=True))
     values = sparse.csc_array(adata.X[:, places]).toarray().astype(np.int64)
-    obs = adata.obs.assign(**dict(zip(names.values(), values.T, strict=True)))
+    obs = pd.concat([adata.obs, pd.DataFrame(values, adata.obs_names, list(names.values()))], axis=1)
     stacked = stacked_columns(obs, adata.obsm[keys.SPATIAL])
     moved = {place: name for place, name in names.items() if name in stacked}
     if not moved:
@@ -85,14 +81,19 @@ def without_image_numbers(adata: AnnData, genes: Sequence[str]) -> AnnData:
     return adata
 
 
-def _could_number_images(column: NDArray[np.float32]) -> bool:
-    if (column != np.rint(column)).any():
-        return False
-    sizes = np.unique(column, return_counts=True)[1]
-    n_runs = 1 + np.count_nonzero(np.diff(column))
-    is_sorted = n_runs == len(sizes) and n_runs < len(column) / 2
-    are_groups = sizes.mean() >= _FEWEST_CELLS_AN_IMAGE and sizes[-1] >= _SMALLEST_LAST_IMAGE * sizes.mean()
-    return len(sizes) > 1 and bool(is_sorted or are_groups)
+def _numberings(adata: AnnData) -> list[int]:
+    """Return the variables whose whole numbers put the cells into sizeable groups."""
+    some = sparse.csc_array(adata.X[:: 1 + adata.n_obs // _CELLS_TO_JUDGE])
+    likely, like_counts = [], []
+    for place in np.flatnonzero(np.diff(some.indptr) >= _FEWEST_NONZERO * some.shape[0]):
+        column = some[:, [place]].toarray().ravel()
+        values, sizes = np.unique(column, return_counts=True)
+        if len(values) > 1 and (values == np.rint(values)).all():
+            n_runs = 1 + np.count_nonzero(np.diff(column))
+            is_sorted = n_runs == len(values) and np.median(sizes) > 1
+            if is_sorted or sizes.min() >= _FEWEST_CELLS_AN_IMAGE:
+                (likely if is_sorted or 0 not in values else like_counts).append(int(place))
+    return likely + (like_counts if len(like_counts) <= _MOST_LIKE_COUNTS else [])
 
 
 def _has_points(adata: AnnData) -> bool:
