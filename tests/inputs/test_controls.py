@@ -54,3 +54,12 @@ def test_what_is_left_out_is_named_and_changes_nothing(caplog):
     assert list(adata.uns["niche_features"]["controls"]) == ["Negative1", "Rb IgG"]
     hgw.tl.niche_features(genes_alone)
     np.testing.assert_array_equal(adata.obsm["niche_features"], genes_alone.obsm["niche_features"])
+
+
+def test_a_query_keeps_what_the_reference_took_for_a_gene():
+    reference = hgw.datasets.simulate_tissue(600, n_genes=10, n_sections=1)
+    query = reference.copy()
+    query.var["feature_types"] = ["Negative Control Probe"] + ["Gene Expression"] * 9
+    hgw.tl.niches(reference, n_clusters=3)
+    hgw.tl.transfer_niches(query, reference)
+    assert len(query.uns["niche"]["missing_genes"]) == 0

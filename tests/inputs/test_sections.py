@@ -57,6 +57,10 @@ def test_many_unequal_and_large_images_are_found(sizes):
     assert found(stack(np.random.default_rng(0), sizes)) == ["Q"]
 
 
+def test_sections_of_a_few_cells_are_not_split_further():
+    assert found(stack(np.random.default_rng(0), [12] * 200).rename(columns={"Q": "core"})) == ["core"]
+
+
 def test_the_images_are_chosen_over_their_donors_and_over_their_parts():
     table = stack(np.random.default_rng(0), [400] * 12)
     table["patient"] = np.minimum(np.rint(table["Q"] * 10), 10)  # one patient has two images
@@ -73,6 +77,13 @@ def test_images_that_are_numbered_within_patients_are_sections_everywhere(caplog
     assert "6 groups of `obs['where']` and `obs['who']`" in caplog.text
     assert n_pieces(adata) == len(hgw.pl.niche_map(adata)) == 6
     assert set(hgw.get.niche_polygons(adata)["section"]) == {f"{r}, {p}" for r in range(2) for p in range(3)}
+
+
+def test_slices_at_their_own_heights_are_one_volume():
+    table = stack(np.random.default_rng(0), [600] * 4).assign(section=lambda cells: cells["Q"].astype(str))
+    flat = table[["x", "y"]].to_numpy()
+    assert stacked_columns(table, np.column_stack([flat, 20 * table["Q"]])) == []
+    assert stacked_columns(table, np.column_stack([flat, np.zeros(len(table))])) == ["section"]
 
 
 def test_the_rows_of_an_array_and_the_numbers_of_cells_in_fields_are_not_sections():

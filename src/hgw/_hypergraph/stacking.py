@@ -51,7 +51,10 @@ class Surroundings:
 
     @classmethod
     def of(cls, points: NDArray[np.float64], sections: NDArray[np.integer] | None = None) -> Self:
-        """Find them among at least two cells; within each of the `sections`, where some are known."""
+        """Find them among at least two cells; within each of the `sections`, where some are known.
+
+        Sections with too few cells to surround one are passed over, so the sample may be empty.
+        """
         if sections is not None:
             points = points.copy()
             points[:, 0] += sections * (3 * np.ptp(points) + 1)
@@ -62,7 +65,9 @@ class Surroundings:
         # Among cells at one position, the sampled one need not have come first.
         nearest = np.where(nearest == sampled[:, None], nearest[:, :1], nearest)
         nearest[:, 0] = sampled
-        offsets = points[nearest[:, 1:]] - points[sampled, None]
+        if sections is not None:
+            nearest = nearest[~_is_other(sections[nearest]).any(axis=1)]
+        offsets = points[nearest[:, 1:]] - points[nearest[:, :1]]
         distances = np.linalg.norm(offsets, axis=2)
         return cls(nearest, offsets, distances / np.where(distances[:, -1:] > 0, distances[:, -1:], 1))
 
@@ -79,6 +84,11 @@ class Surroundings:
         """
         own, is_other = groups[:, 0], _is_other(groups)
         dx, dy = self.offsets[..., 0], self.offsets[..., 1]
+        is_at_other_height = self.offsets[..., 2:].any(axis=2)
+        if not is_at_other_height[
+            ~is_other
+        ].any():  # flat groups at different heights are the slices of one volume
+            is_other &= ~is_at_other_height
         quadrants = [(is_other & (x * dx >= 0) & (y * dy >= 0)).any(axis=1) for x in (1, -1) for y in (1, -1)]
         surrounded = np.bincount(own, weights=np.all(quadrants, axis=0) & is_other[:, :2].any(axis=1))
         sizes = np.bincount(own)

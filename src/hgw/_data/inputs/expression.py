@@ -1,7 +1,7 @@
 """Expression as users keep it: dense, sparse or on disk, read a block of cells at a time."""
 
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -188,14 +188,18 @@ class Expression:
 
 
 def open_expression(
-    adata: AnnData, *, layer: str | None = None, use_rep: str | None = None
+    adata: AnnData, *, layer: str | None = None, use_rep: str | None = None, keep: Collection[str] = ()
 ) -> Expression | None:
-    """Return the genes of `X` or a layer, or the columns of `obsm[use_rep]`; `None` where there are none."""
+    """Return the genes of `X` or a layer, or the columns of `obsm[use_rep]`; `None` where there are none.
+
+    Control probes are left out, but for those to `keep`, which a stored model took for genes.
+    """
     if use_rep is not None:
         if layer is not None:
             raise ValueError("Give `layer` or `use_rep`, not both.")
         return open_columns(adata, use_rep, "use_rep")
-    return open_genes(adata, layer, are_controls=is_control(adata.var), are_proteins=is_protein(adata.var))
+    are_controls = is_control(adata.var) & ~adata.var_names.isin(keep)
+    return open_genes(adata, layer, are_controls=are_controls, are_proteins=is_protein(adata.var))
 
 
 def open_genes(

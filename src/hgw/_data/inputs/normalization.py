@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.controls import report_controls
 from hgw._data.inputs.expression import Expression, Survey
 from hgw._data.inputs.values import (
@@ -87,7 +88,8 @@ def normalize_values(
         )
         _log.info(f"The values look like {values}, so {treatment}.")
         if values.kind == COUNTS and expression.proteins:
-            _log.info(f"{len(expression.proteins):,} features are proteins, so {_TREATMENTS[INTENSITIES]}.")
+            proteins = listing(expression.names[expression.is_protein], most=6)
+            _log.info(f"For the proteins, {proteins}, {_TREATMENTS[INTENSITIES]}.")
         return Normalized.of(expression, values, survey, n_jobs)
     if not normalize:
         return Normalized(expression, values, survey)

@@ -79,7 +79,9 @@ def _splitting_columns(obs: pd.DataFrame, points: NDArray[np.float64], known: li
     if not candidates:
         return []
     near = Surroundings.of(points, group_codes(obs, known) if known else None)
-    groups = dict(_groupings(obs, candidates, near, known))
+    if len(near.cells) < 2:
+        return []
+    groups = dict(_groupings(obs, candidates, near))
     likeliest = sorted(groups, key=lambda column: (_name_rank(column), groups[column].max()))
 
     def are_images(codes: NDArray[np.intp]) -> bool:
@@ -102,14 +104,11 @@ def _splitting_columns(obs: pd.DataFrame, points: NDArray[np.float64], known: li
 
 
 def _groupings(
-    obs: pd.DataFrame, columns: list[Any], near: Surroundings, known: list[Any]
+    obs: pd.DataFrame, columns: list[Any], near: Surroundings
 ) -> Iterator[tuple[Any, NDArray[np.intp]]]:
     """Yield the columns that put neighbours into different groups, with the groups of `near.cells`."""
     rows, places = np.unique(near.cells, return_inverse=True)
     places = places.reshape(near.cells.shape)
-    # In sections of very few cells, the nearest include cells of other sections, which say nothing.
-    sections = group_codes(obs[known].iloc[rows], known)[places]
-    places = np.where(sections == sections[:, :1], places, places[:, :1])
     for column in columns:
         try:
             if obs[column].iloc[near.cells[:, 0]].nunique() * _FEWEST_CELLS_A_GROUP > len(places):

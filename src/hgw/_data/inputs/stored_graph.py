@@ -13,6 +13,8 @@ from hgw._data.inputs.space import Layout, read_graph
 from hgw._hypergraph.graph import CLUMP_CELLS, SHATTERED_SHARE
 from hgw._hypergraph.stacking import Surroundings
 
+# What a triangulation of the plane gives a cell on average, and squidpy's default.
+_USUAL_NEIGHBORS = 6
 # A graph of nearest neighbours is thinned out when less than this share of its edges is left.
 _WHOLE_GRAPH = 0.75
 # An edge is far when it is this many times as long as the radius that holds the cell's number of neighbours.
@@ -52,7 +54,7 @@ def _misfit(adata: AnnData, layout: Layout, points: NDArray[np.float64]) -> str 
     params, degree = adata.uns.get(keys.SQUIDPY_RECORD, {}).get("params", {}), graph.nnz / adata.n_obs
     # A subset of a grid or a radius graph is still one. Nearest neighbours and triangulations have about six a cell.
     has_fixed_degree = params.get("coord_type") == "generic" and params.get("radius") is None
-    if has_fixed_degree and degree < _WHOLE_GRAPH * params.get("n_neighbors", 6):
+    if has_fixed_degree and degree < _WHOLE_GRAPH * params.get("n_neighbors", _USUAL_NEIGHBORS):
         return f"has only {degree:.1f} neighbours a cell left, as after subsampling"
     if joining := _joining_edges(graph, layout):
         return joining
@@ -80,5 +82,7 @@ def _share_of_far_edges(graph: Any, points: NDArray[np.float64], pieces: NDArray
     cells, n_near = near.cells[:, 0], near.cells.shape[1] - 1
     edges = graph[cells].tocoo()
     lengths = np.linalg.norm(points[cells[edges.row]] - points[edges.col], axis=1)
-    reach = near.radii * np.sqrt(np.maximum(np.bincount(edges.row, minlength=len(cells)), 6) / n_near)
+    reach = near.radii * np.sqrt(
+        np.maximum(np.bincount(edges.row, minlength=len(cells)), _USUAL_NEIGHBORS) / n_near
+    )
     return float((lengths > _FAR * reach[edges.row]).sum() / max(1, len(lengths)))

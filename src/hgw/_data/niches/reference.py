@@ -210,7 +210,7 @@ def _matched_genes(
         )
     if layer is None and params.get("layer") in adata.layers:
         layer = params.get("layer")
-    expression = open_expression(adata, layer=layer, use_rep=params.get("use_rep"))
+    expression = open_expression(adata, layer=layer, use_rep=params.get("use_rep"), keep=wanted)
     if expression is None or not (found := wanted.isin(expression.names)).any():
         return None
     genes = expression.take(expression.locate(list(wanted[found]), "query"))
