@@ -1,5 +1,6 @@
 """An ordered map over the user's Dask cluster. We use a `Client` that exists, and never start one."""
 
+import importlib
 import sys
 import warnings
 from collections import deque
@@ -15,15 +16,20 @@ def is_dask(matrix: Any) -> bool:
     return hasattr(matrix, "__dask_graph__")
 
 
+def _distributed() -> Any:
+    """Return that module if it is in use. Importing it again waits for a thread that is still loading it."""
+    return importlib.import_module("distributed") if "distributed" in sys.modules else None
+
+
 def lives_on_cluster(matrix: Any) -> bool:
     """Say whether a Dask array is made from results that workers hold, as after `persist`."""
-    distributed = sys.modules.get("distributed")
+    distributed = _distributed()
     return distributed is not None and bool(distributed.futures_of(matrix))
 
 
 def client_for(matrix: Any) -> Any | None:
     """Return the current client if its workers can read `matrix` for themselves."""
-    distributed = sys.modules.get("distributed")
+    distributed = _distributed()
     if distributed is None or not is_dask(matrix) or lives_on_cluster(matrix):
         return None
     try:
