@@ -32,7 +32,7 @@ def margins():
         near, row = Surroundings.of(points), {"data": path.stem}
         for column in obs.columns.intersection(["section", "cell_type", "domain"]):
             groups = group_codes(obs, [column])[near.cells]
-            observed, expected = near.close_pairs(groups)
+            observed, _, expected = near.close_pairs(groups)
             row[column] = observed / expected if expected and near.overlap(groups) else np.nan
         sections = obs.groupby("section", observed=True).indices.values()
         row["found"] = ", ".join(found_without_names(obs, points))

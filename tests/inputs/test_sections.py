@@ -57,6 +57,15 @@ def test_many_unequal_and_large_images_are_found(sizes):
     assert found(stack(np.random.default_rng(0), sizes)) == ["Q"]
 
 
+@pytest.mark.parametrize("n", [100, 300, 1000])
+def test_none_of_many_rare_and_common_flags_is_a_section(n):
+    rng = np.random.default_rng(0)
+    table = image(rng, n)
+    assert (
+        found(table.join(pd.DataFrame(rng.random((len(table), 200)) < np.geomspace(0.005, 0.5, 200)))) == []
+    )
+
+
 def test_sections_of_a_few_cells_are_not_split_further():
     assert found(stack(np.random.default_rng(0), [12] * 200).rename(columns={"Q": "core"})) == ["core"]
 

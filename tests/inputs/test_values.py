@@ -95,6 +95,14 @@ def test_whole_numbers_are_intensities_only_where_the_features_are_declared_stai
     assert describe_values(open_expression(adata)).kind == kind
 
 
+def test_dim_stains_are_intensities_and_the_arcsinh_of_bright_ones_is_not():
+    dim = np.random.default_rng(0).lognormal(-1, 1, (300, 8))
+    for values, kind in [(dim, "intensities"), (np.arcsinh(100 * dim), "logarithms")]:
+        adata = ad.AnnData(values)
+        adata.var["feature_types"] = "Protein Expression"
+        assert describe_values(open_expression(adata)).kind == kind
+
+
 def test_scanpys_note_gives_the_base_unless_it_is_about_another_matrix():
     rng = np.random.default_rng(0)
     intensities, counts, note = rng.lognormal(5, 1, (200, 10)), rng.poisson(3, (200, 10)), {"base": 2}

@@ -1,8 +1,11 @@
 """What spatialdata-io and squidpy really return, through niches, plots and polygons."""
 
+import inspect
 import warnings
 import zipfile
+from importlib.metadata import version
 
+import anndata as ad
 import numpy as np
 import pytest
 import shapely
@@ -18,6 +21,10 @@ sdio = pytest.importorskip("spatialdata_io")
 
 NO_IMAGES = {"transcripts": False, "morphology_focus": False, "aligned_images": False}
 CELLS = instruments.Tissue.new().pixels + 0.5
+needs_dtype_argument = pytest.mark.skipif(
+    version("spatialdata-io") == "0.7.1" and "dtype" not in inspect.signature(ad.AnnData).parameters,
+    reason="this reader of spatialdata-io 0.7.1 passes `dtype` to AnnData, which no longer takes it",
+)
 
 
 def quietly(reader, *arguments, **options):
@@ -75,6 +82,7 @@ def test_a_few_tiles_of_xeniums_labels_place_the_polygons(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("library_key", [None, False])
+@needs_dtype_argument
 def test_cosmx(tmp_path, library_key):
     instruments.write_cosmx(tmp_path)
     sdata = quietly(sdio.cosmx, tmp_path, transcripts=False)
@@ -88,6 +96,7 @@ def test_cosmx(tmp_path, library_key):
     assert "1" not in sd.transformations.get_transformation(sdata["niche_polygons"], get_all=True)
 
 
+@needs_dtype_argument
 def test_merscope(tmp_path):
     instruments.write_merscope(tmp_path)
     sdata = quietly(sdio.merscope, tmp_path, transcripts=False, mosaic_images=False)

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
-from scipy.special import pdtr
+from scipy.special import bdtr
 
 # The cells whose surroundings are looked at, and the neighbours that make up those surroundings.
 _SAMPLED_CELLS = 4000
@@ -30,8 +30,8 @@ _CLOSE_SHARE = 0.1
 _MOST_CLOSE_PAIRS = 0.25
 # This share of the cells, those with the most of their own group around them, is passed over.
 _RIM_SHARE = 0.1
-# The lack of close pairs must also be this unlikely by chance, since many columns are tried.
-_SIGNIFICANCE = 1e-5
+# The lack of close pairs must also be this unlikely by chance, over all the columns that are tried.
+_SIGNIFICANCE = 1e-4
 # Cells collide when they lie within this share of the radius of their surroundings: a quarter of their spacing.
 _COLLISION = 0.1
 # Groups pass through each other when their cells collide at least this often, relative to independent points.
@@ -84,7 +84,7 @@ class Surroundings:
         """
         own, is_other = groups[:, 0], _is_other(groups)
         dx, dy = self.offsets[..., 0], self.offsets[..., 1]
-        is_at_other_height = self.offsets[..., 2:].any(axis=2)
+        is_at_other_height = np.linalg.norm(self.offsets[..., 2:], axis=2) > 0
         if not is_at_other_height[
             ~is_other
         ].any():  # flat groups at different heights are the slices of one volume
@@ -104,16 +104,17 @@ class Surroundings:
         between = self.distances[_is_other(groups)]
         return bool((between < _COLLISION).sum() > _LEAST_COLLISIONS * _COLLISION**2 * len(between))
 
-    def keep_apart(self, groups: NDArray[np.integer]) -> bool:
+    def keep_apart(self, groups: NDArray[np.integer], n_tried: int) -> bool:
         """Say whether cells keep a distance from those of their own group, and not from the others."""
-        observed, expected = self.close_pairs(groups)
-        # A pair may have been counted from both of its ends.
-        return bool(
-            observed < _MOST_CLOSE_PAIRS * expected and pdtr(observed // 2, expected / 2) < _SIGNIFICANCE
-        )
+        within, between, expected = self.close_pairs(groups)
+        if within >= _MOST_CLOSE_PAIRS * expected:
+            return False
+        # The counts are halved, since a pair may have been seen from both of its ends.
+        pvalue = bdtr(within // 2, (within + between) // 2, expected / (expected + between))
+        return bool(pvalue * n_tried < _SIGNIFICANCE)
 
-    def close_pairs(self, groups: NDArray[np.integer]) -> tuple[int, float]:
-        """Return the number of very close pairs within groups, and the number that chance would give."""
+    def close_pairs(self, groups: NDArray[np.integer]) -> tuple[int, int, float]:
+        """Count the very close pairs within groups and between them, and those within that chance would give."""
         is_other, sizes = _is_other(groups), np.bincount(groups[:, 0])
         # Some files list a few cells twice. Only where most positions repeat, as on stacked arrays, do they count.
         is_counted = (self.distances > 0) | (np.median(self.distances[:, 0]) == 0)
@@ -122,12 +123,13 @@ class Surroundings:
         is_counted &= n_own <= np.quantile(n_own, 1 - _RIM_SHARE) + 1
         between, within = self.distances[is_other & is_counted], self.distances[~is_other & is_counted]
         if len(between) == 0:
-            return len(within), 0.0
+            return len(within), 0, 0.0
         # Under very many images, all the neighbours are too close to be of the cell's own.
         chance = (sizes * (sizes - 1)).sum() / (len(groups) * (len(groups) - 1))
         n_within = max(len(within), chance * is_counted.sum(), 1)
         limit = np.quantile(between, min(1, _CLOSE_SHARE * len(groups) / n_within), method="lower")
-        return int((within <= limit).sum()), float(np.mean(between <= limit) * n_within)
+        n_close = int((between <= limit).sum())
+        return int((within <= limit).sum()), n_close, float(n_close * n_within / len(between))
 
 
 def _is_other(groups: NDArray[np.integer]) -> NDArray[np.bool_]:

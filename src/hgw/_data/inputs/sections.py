@@ -86,7 +86,7 @@ def _splitting_columns(obs: pd.DataFrame, points: NDArray[np.float64], known: li
 
     def are_images(codes: NDArray[np.intp]) -> bool:
         return (
-            near.keep_apart(codes)
+            near.keep_apart(codes, n_tried=len(groups))
             and (codes.max() < _FEW_GROUPS or near.collide(codes))
             and near.overlap(codes)
         )

@@ -27,6 +27,8 @@ _NEGATIVE_MASS_OF_SCALED = 0.5
 _LARGEST_LOGARITHM = 25
 # Nor are the top logarithms further above the median: that is a factor of 1,000 in base 2, and 22,000 in base e.
 _WIDEST_LOGARITHMS = 10
+# Declared stains are not logged, however dim, when the top values are this many times the median.
+_SKEW_OF_STAINS = 5
 _COMMON_BASES = (np.e, 2.0, 10.0)
 # How far from a whole number a recovered count may be. It allows for float32, and for text with three decimals.
 _COUNT_TOLERANCE = 0.01
@@ -126,7 +128,8 @@ def _read_from_sample(expression: Expression, survey: Survey | None) -> Values:
         return Values(LOGARITHMS, expression.declared_base)
     if _stepping(sample) > _LEAST_STEPPING:
         return Values(COUNTS)
-    if could_be_logs and top - median <= _WIDEST_LOGARITHMS:
+    are_dim_stains = expression.are_stains and top > _SKEW_OF_STAINS * median
+    if could_be_logs and top - median <= _WIDEST_LOGARITHMS and not are_dim_stains:
         return Values(LOGARITHMS, np.e)
     n_cells, n_features = sample.shape
     are_genes = n_features > _MOST_MARKERS and sample.nnz < (1 - _ZEROS_OF_GENES) * n_cells * n_features
