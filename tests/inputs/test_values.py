@@ -184,6 +184,13 @@ def test_one_odd_logarithm_does_not_move_a_transfer(counts):
     assert (query.obs["niche"] == reference.obs["niche"]).mean() > 0.95
 
 
+def test_one_negative_count_does_not_make_a_query_fit_a_scaled_reference(counts):
+    reference = holding(counts, z_scores(normalised(counts.X)))
+    hgw.tl.niches(reference, n_clusters=4)
+    with pytest.raises(ValueError, match="reference's values are scaled"):
+        hgw.tl.transfer_niches(holding(counts, with_one(counts.X, -0.001)), reference)
+
+
 def stained(seed):
     """Protein intensities of a tissue whose left third is brighter in every marker."""
     rng = np.random.default_rng(seed)

@@ -114,7 +114,7 @@ def _upgrade_features(adata: AnnData, record: dict[str, Any]) -> Record:
     """Note what 0.1.0 took the values for, and the controls that it knew, so that the features stay the same."""
     if "genes" not in record:
         return record
-    values = "counts" if record["normalized"] else "logarithms" if "abundances" in record else "scaled"
+    values = "counts" if record["normalized"] else "logarithms" if "abundances" in record else "unknown"
     is_control = adata.var_names.str.match("blank|negcontrol|negprb", case=False) if adata.n_vars else []
     return record | {"values": values, "controls": adata.var_names[is_control].to_numpy(dtype=object)}
 

@@ -215,16 +215,20 @@ def _matched_genes(
         return None
     genes = expression.take(expression.locate(list(wanted[found]), "query"))
     follows_reference = "use_rep" in params or not params["normalize"]
-    is_as_given = follows_reference and not record["normalized"]
-    if is_as_given or "abundances" not in record:
-        if not (genes.survey(n_jobs, with_totals=False).has_negatives or is_as_given):
+    # 0.1.0 took any values with a negative one as they were, and its records do not say what they were.
+    if (follows_reference and not record["normalized"]) or record["values"] == "unknown":
+        if not (genes.survey(n_jobs, with_totals=False).has_negatives or follows_reference):
             raise ValueError(
                 "The reference's values are scaled, and the other's are not. Prepare both alike."
             )
         return genes
     values = as_treated(describe_values(expression), params["normalize"])
+    if (values.kind == SCALED) != (record["values"] == SCALED):
+        which = "query's" if values.kind == SCALED else "reference's"
+        raise ValueError(f"The {which} values are scaled, and the other's are not. Prepare both alike.")
     if values.kind == SCALED:
-        raise ValueError("The query's values are scaled, and the other's are not. Prepare both alike.")
+        genes.survey(n_jobs, with_totals=False)
+        return genes
     if follows_reference:
         values = Values(COUNTS)
     elif values.kind == record["values"] == LOGARITHMS and "log_base" not in record:
