@@ -59,10 +59,12 @@ def test_the_embedding_is_the_recorded_map_of_the_coefficients():
     adata = hgw.tl.niches(small_tissue(600), library_key="section", labels="fine", n_clusters=2, copy=True)
     record, h = adata.uns["X_niche"], incidence_of(adata)
     fit, sizes = record["projection"], h.sum(axis=0)[:, None]
-    z = hgw.get.niche_features(adata).to_numpy() / np.where(np.arange(11) < 6, 1, sizes)
-    z -= fit["centre"] + record["section_shifts"][adata.obs["section"].cat.codes]
-    bands = bank(walk(h.T), z * sizes, fit["scales"]) / sizes
-    expected = np.einsum("bnf,fc,bc->nc", bands, fit["directions"], fit["band_weights"])
+    z = hgw.get.niche_features(adata).to_numpy().astype(float)
+    shares, around = z[:, 6:] / sizes, (walk(h.T) @ z[:, 6:] / sizes).clip(1e-12)
+    z[:, 6:] = (shares + around) / (2 * np.sqrt(around))
+    z = (z - fit["centre"] - record["section_shifts"][adata.obs["section"].cat.codes]) @ fit["directions"]
+    z *= np.minimum(1, fit["longest"] / np.linalg.norm(z, axis=1, keepdims=True))
+    expected = np.einsum("bnc,bc->nc", bank(walk(h.T), z * sizes, fit["scales"]) / sizes, fit["band_weights"])
     assert len(fit["scales"]) > 2
     values, vectors = np.linalg.eig(h.T / sizes)
     degree = 2 * fit["context_steps"]
@@ -98,11 +100,12 @@ def test_a_section_cut_along_its_layers_keeps_them():
 
 
 @pytest.mark.parametrize(("n_layers", "foci"), [(3, False), (3, True)])
-def test_stability_finds_the_true_number(n_layers, foci):
+def test_the_search_finds_the_true_number(n_layers, foci):
     adata = hgw.datasets.simulate_tissue(9000, n_layers=n_layers, islets=foci, plaques=foci, rng=3)
     hgw.tl.niches(adata, max_clusters=7, **COHORT)
     assert adata.obs["niche"].nunique() == n_layers + 2 * foci
-    assert list(adata.uns["niche"]["stability"]["n_clusters"]) == list(range(2, 8))
+    tried = adata.uns["niche"]["stability"].set_index("n_clusters")
+    assert tried["score"].idxmax() == n_layers + 2 * foci < tried.index[-1] <= 7
 
 
 def test_the_border_of_two_layers_is_no_third_niche_however_stable():
@@ -110,7 +113,6 @@ def test_the_border_of_two_layers_is_no_third_niche_however_stable():
     hgw.tl.niches(adata, library_key="section", max_clusters=3)
     three = adata.uns["niche"]["stability"].iloc[-1]
     assert three["stability"] > 0.8
-    assert three["has_border"]
     assert adata.obs["niche"].nunique() == 2
 
 
@@ -182,7 +184,7 @@ def test_an_embedding_is_computed_when_missing_or_outdated_and_kept_for_a_subset
     assert_array_equal(subset.obsm["X_niche"], fitted.obsm["X_niche"][:4000])
     hgw.tl.niche_features(adata, labels="Class", features="composition")
     hgw.tl.niche_clusters(adata, n_clusters=2)
-    assert adata.uns["X_niche"]["n_local"] == 2  # three shares that add up to 1
+    assert adata.uns["X_niche"]["n_local"] == 3  # one for each class
     with pytest.raises(KeyError, match=r"hgw\.tl\.niche_features"):
         hgw.tl.niche_clusters(small_tissue(), n_clusters=2)
 

@@ -32,7 +32,6 @@ OTHER_NAMES = {
     "seed",
     "random_state",
     "n_threads",
-    "batch_key",
     "sample_key",
     "cluster_key",
 }

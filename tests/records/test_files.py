@@ -13,9 +13,10 @@ RECORDS = ["hypergraph", "niche_features", "X_wavelets", "X_niche", "niche", "ni
 @pytest.fixture(scope="module")
 def analysed():
     adata = small_tissue(200)
+    adata.X[:, :3] += 10 * (adata.obsm["spatial"][:, :1] > 50)  # so that there are niches to find
     adata.var_names = ["a/b", "$Raf$", "c d", "e=f", "星", "g"]
     adata.obs["section"] = adata.obs["section"].cat.rename_categories(["2024/01", "B 2"])
-    hgw.pp.lift_hypergraph(adata, library_key="section")
+    hgw.pp.lift_hypergraph(adata, 1, library_key="section")
     hgw.tl.niche_features(adata, labels=("fine", "coarse"), gene_pairs=[("a/b", "星")])
     hgw.tl.hyperedge_wavelets(adata)
     hgw.tl.niche_clusters(adata, max_clusters=3)

@@ -107,12 +107,12 @@ class Tissue:
         )
 
     def patch(self, n_cells: int, n_jobs: int | None) -> Section:
-        """Return the largest section, or a compact piece of it that has no more than `n_cells`."""
-        section = self.section(int(np.argmax([len(cells) for cells in self.cells])), n_jobs)
-        if len(section.rows) <= n_cells:
-            return section
-        rows = section.rows[:n_cells]
-        return Tissue(self.incidence[rows][:, rows], [np.arange(n_cells)], None).section(0, n_jobs)
+        """Return `n_cells` of the tissue as one section: the largest sections, the last cut to a compact piece."""
+        sizes = np.array([len(cells) for cells in self.cells])
+        order = np.argsort(-sizes, kind="stable")
+        needed = order[: np.searchsorted(np.cumsum(sizes[order]), n_cells) + 1]
+        rows = np.concatenate([self.section(int(index), n_jobs).rows for index in needed])[:n_cells]
+        return Tissue(self.incidence[rows][:, rows], [np.arange(len(rows))], None).section(0, n_jobs)
 
     def part(self, indices: range) -> tuple["Tissue", NDArray[np.intp]]:
         """Return some sections as a tissue of their own, and its cells' rows in this one."""

@@ -6,6 +6,7 @@ from ._chd import chd_targets as chd_targets
 from ._distance import niche_distance as niche_distance
 from ._features import niche_features as niche_features
 from ._features import wavelet_band as wavelet_band
+from ._levels import niche_levels as niche_levels
 from ._polygons import niche_polygons as niche_polygons
 from ._profile import niche_enrichment as niche_enrichment
 from ._profile import niche_markers as niche_markers

@@ -21,6 +21,9 @@ def niche_stability(
 ) -> Axes:
     """Draw how well the niches come back from fit to fit for each number of them, and mark the number chosen.
 
+    The number with the highest score is chosen. The score adds to the stability how distinct the niches are, and
+    subtracts a price for each.
+
     Parameters
     ----------
     data
@@ -50,12 +53,12 @@ def niche_stability(
     panels = open_panels(ax, (3.4, 2.2))
     (ax,) = panels.axes
     ax.plot(curve["n_clusters"], curve["stability"], "o-", color=_INK, markersize=3.5, linewidth=1.2)
-    if len(ruled_out := curve[curve["has_border"]]):
-        label = "a niche is only a border"
-        ax.scatter(
-            ruled_out["n_clusters"], ruled_out["stability"], 16, "white", ec=_INK, zorder=3, label=label
-        )
-        ax.legend(frameon=False, fontsize=FONT, handletextpad=0)
+    if "score" in curve:  # 0.1.0 chose by stability alone
+        right = ax.twinx()
+        right.plot(curve["n_clusters"], curve["score"], "s-", color=_ACCENT, markersize=3, linewidth=1.2)
+        right.set_ylabel("Score", color=_ACCENT, size=FONT)
+        right.tick_params(labelsize=FONT, colors=_ACCENT)
+        right.spines[["top", "left", "bottom"]].set_visible(False)
     ax.axvline(chosen, color=_ACCENT, linestyle="--", linewidth=0.9, zorder=1)
     ax.text(
         chosen,

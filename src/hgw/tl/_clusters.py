@@ -1,31 +1,41 @@
 """Niches as clusters of the embedding."""
 
+import logging
 import numbers
-from typing import Literal
+import warnings
+from dataclasses import asdict
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import Seed, check_choice, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.clusters import write_niches
-from hgw._data.niches.embedding import read_components
-from hgw._niches.cluster.clustering import METHODS, find_niches, measure_stability, most_stable
+from hgw._data.niches.embedding import read_components, why_no_niches
+from hgw._data.niches.origins import find_origins, report_origins
+from hgw._niches.cluster.clustering import Niches, describe_niches, leading_components
+from hgw._niches.cluster.methods import METHODS
+from hgw._niches.cluster.mixture import Floats
+from hgw._niches.cluster.number import search_number
+from hgw._niches.cluster.standard import leiden_at
+from hgw._niches.cluster.tree import ladder
 from hgw.tl._embedding import DEFAULT_COMPONENTS, ensure_embedding
 
-Method = Literal["consensus", "spectral", "gmm", "kmeans", "leiden"]
+MOST_CLUSTERS = 200  # the consensus takes time in proportion to the cube of the number
+DEFAULT_MAX_CLUSTERS = 50  # the search stops well before this on all but whole organs
 
-MOST_CLUSTERS = 200
-DEFAULT_MAX_CLUSTERS = 15
+_logger = logging.getLogger(__name__)
 
 
 def niche_clusters(
     data: Data,
     *,
     n_clusters: int | None = None,
-    method: Method = "consensus",
+    method: str = "consensus",
     max_clusters: int = DEFAULT_MAX_CLUSTERS,
     resolution: float | None = None,
+    donor_key: str | None = None,
     use_rep: str = keys.EMBEDDING,
     key_added: str = keys.NICHE,
     rng: Seed = 0,
@@ -43,8 +53,8 @@ def niche_clusters(
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`. The embedding is computed if it is missing
         or older than the features.
     n_clusters
-        The number of niches, up to 200. By default the largest number whose niches all come back from fit to
-        fit, and are more than borders between others; :func:`hgw.pl.niche_stability` shows the curve.
+        The number of niches, up to 200. By default as many as are distinct and come back from fit to fit;
+        :func:`hgw.pl.niche_stability` shows the curve. Tissue without spatial structure gets one niche, and a warning.
     method
         `"consensus"` of 120 Gaussian mixtures; `"spectral"`, as in the paper; one `"gmm"`; `"kmeans"`; or
         `"leiden"`.
@@ -52,12 +62,15 @@ def niche_clusters(
         The largest number to try where `n_clusters` is not given.
     resolution
         For `method="leiden"`, in place of `n_clusters`.
+    donor_key
+        The column of `obs` that names each cell's donor; by default one with "donor" or "patient" in its name. It
+        changes no niche: you are told of niches that come from one donor.
     use_rep
         The key of `obsm` to cluster. Anything but our embedding, such as `"X_wavelets"`, goes through PCA.
     key_added
         The name that the slots below start with.
     rng
-        The seed. The result does not depend on `n_jobs`.
+        The seed. The number of niches does not depend on it, and nothing depends on `n_jobs`.
     table_key
         The table of a SpatialData that has several.
     n_jobs
@@ -70,9 +83,11 @@ def niche_clusters(
     The copy, or `None`. It writes:
 
     - `obs["niche"]`: categories "0", "1", ..., from the largest niche down.
-    - `obs["niche_confidence"]`: the probability of that niche under a Gaussian model of all of them.
+    - `obs["niche_confidence"]`: the probability of that niche under a Gaussian model of all of them, times the
+      share of a dozen other fits that agree.
     - `obs["niche_leaf"]`: the cell's place in the tree that :func:`hgw.tl.cut_niches` cuts.
-    - `uns["niche"]`: the parameters, the model, the tree and any stability curve.
+    - `uns["niche"]`: the parameters, the model and the tree; the numbers tried, under `"stability"`; the section
+      and donor that each niche comes from most, under `"origins"`; and the `"reason"` if there are no niches.
 
     Examples
     --------
@@ -89,12 +104,11 @@ def niche_clusters(
         check_clustering(adata.n_obs, n_clusters, method, max_clusters, resolution)
         ensure_embedding(adata, use_rep, n_jobs)
         embedding = read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs)
-        number, stability = n_clusters, None
-        if n_clusters is None and resolution is None:
-            candidates = range(2, min(max_clusters, adata.n_obs) + 1)
-            curve, has_border = measure_stability(embedding, candidates, seed, n_jobs)
-            number = most_stable(candidates, curve, has_border)
-            stability = pd.DataFrame({"n_clusters": candidates, "stability": curve, "has_border": has_border})
+        reason = why_no_niches(adata, use_rep) if n_clusters is None and resolution is None else None
+        with threadpool_limits(1):  # BLAS rounds differently with each number of threads
+            niches, search = _cluster(
+                embedding, 1 if reason else n_clusters, method, max_clusters, resolution, seed, n_jobs
+            )
         params = {
             "n_clusters": n_clusters,
             "method": method,
@@ -102,14 +116,37 @@ def niche_clusters(
             "use_rep": use_rep,
             "rng": seed,
         }
-        write_niches(
-            adata,
-            key_added,
-            find_niches(embedding, number, method, resolution, seed, n_jobs),
-            stability,
-            params,
-        )
+        origins = find_origins(adata, niches.labels, use_rep, donor_key)
+        write_niches(adata, key_added, niches, params, stability=search, reason=reason, origins=origins)
+    if reason is not None:
+        warnings.warn(reason, stacklevel=2)
+    n_niches = int(niches.labels.max()) + 1
+    levels = ladder(niches.tree.linkage, n_niches)
+    _logger.info("Found %d niche(s). `hgw.tl.cut_niches` gives other levels, such as %s.", n_niches, levels)
+    report_origins(origins, niches.labels)
     return result
+
+
+def _cluster(
+    embedding: Floats,
+    n_clusters: int | None,
+    method: str,
+    max_clusters: int,
+    resolution: float | None,
+    seed: int,
+    n_jobs: int | None,
+) -> tuple[Niches, pd.DataFrame | None]:
+    """Return the niches and, if their number was sought, the table of the numbers tried."""
+    seed, tried = seed % 2**32, None
+    if resolution is not None:
+        labeller = leiden_at(embedding, resolution, seed)
+        return describe_niches(embedding, labeller, embedding.shape[1], seed, n_jobs), None
+    if n_clusters is None:
+        search = search_number(embedding, min(max_clusters, len(embedding)), n_jobs)
+        n_clusters, tried = search.best, pd.DataFrame(asdict(search)).assign(score=search.score)
+    points = leading_components(embedding, n_clusters)
+    fitted = None if n_clusters == 1 else METHODS[method](points, n_clusters, seed, n_jobs)
+    return describe_niches(embedding, fitted, points.shape[1], seed, n_jobs), tried
 
 
 def check_clustering(

@@ -1,5 +1,7 @@
 """The compact embedding of niches."""
 
+from typing import Any
+
 from anndata import AnnData
 
 from hgw._data import keys, kinds
@@ -8,6 +10,7 @@ from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.embedding import as_signals, embedding_to_compute, write_embedding
 from hgw._data.niches.features import Features, open_features
 from hgw._execution.memory import require_memory
+from hgw._niches.embed.bands import LARGEST_NEIGHBORHOOD
 from hgw._niches.embed.embedding import fit_embedding
 from hgw._niches.embed.signals import sample_bytes
 
@@ -18,7 +21,9 @@ def niche_embedding(
     data: Data,
     *,
     n_comps: int = DEFAULT_COMPONENTS,
+    neighborhood_size: int | None = None,
     correct_sections: bool = True,
+    batch_key: str | None = None,
     use_rep: str = keys.FEATURES,
     key_added: str = keys.EMBEDDING,
     table_key: str | None = None,
@@ -27,9 +32,10 @@ def niche_embedding(
 ) -> Data | None:
     """Map the wavelet coefficients to a few components in which niches stand apart.
 
-    The components are the directions with most energy in the coarse bands against the finest, and each keeps as
-    much of each band as is not noise. The coefficients are streamed from the features and never held, so
-    :func:`hgw.tl.hyperedge_wavelets` need not be run, and the result is the same if it was.
+    The components are the combinations of features in which neighbouring cells resemble each other most. Each keeps
+    its fine bands where its structure is thin and strong, and only the coarse ones where it is faint. The
+    coefficients are streamed from the features and never held, so :func:`hgw.tl.hyperedge_wavelets` need not be
+    run, and the result is the same if it was.
 
     Parameters
     ----------
@@ -38,9 +44,15 @@ def niche_embedding(
     n_comps
         The number of components, or fewer if the features do not span as many. The last fifth are context:
         the first ones averaged over about two thousand cells around. Clustering and PHATE leave them out.
+    neighborhood_size
+        The number of cells that a neighbourhood averages, up to 300: 10 gives small cellular neighbourhoods, and
+        200 broad regions. By default the data decide, component by component.
     correct_sections
         Whether to remove the part of each section's offset that looks technical. The part that looks like a
         different mix of the same tissue stays, and so do the counts of labels.
+    batch_key
+        The column of `obs` that names the slide or run whose sections share a technical shift, as the cores of a
+        tissue microarray do. By default each section has a shift of its own.
     use_rep
         The hyperedge features: any key of `obsm`.
     key_added
@@ -58,7 +70,8 @@ def niche_embedding(
 
     - `obsm["X_niche"]`: cells x components, the strongest first, float32.
     - `uns["X_niche"]`: the parameters, the `"projection"` with its scales and band weights, the
-      `"section_shifts"` that were removed, and `"n_local"`, the number of components before the context.
+      `"section_shifts"` that were removed, `"n_local"`, the number of components before the context, and
+      `"structure"`, the strength of the spatial structure over that of shuffled cells.
 
     Examples
     --------
@@ -70,32 +83,43 @@ def niche_embedding(
     >>> adata.obsm["X_niche"].shape
     (2000, 10)
     """
-    n_comps = check_integer("n_comps", n_comps, 1)
+    params = embedding_params(n_comps, neighborhood_size, correct_sections, batch_key, use_rep)
     with editing(data, table_key, copy=copy, writes={key_added: kinds.EMBEDDING}) as (adata, result):
-        features = open_features(adata, use_rep, n_jobs)
-        store_embedding(adata, key_added, features, use_rep, n_comps, correct_sections, n_jobs)
+        store_embedding(adata, key_added, open_features(adata, use_rep, n_jobs), params, n_jobs)
     return result
 
 
+def embedding_params(
+    n_comps: int, neighborhood_size: int | None, correct_sections: bool, batch_key: str | None, use_rep: str
+) -> dict[str, Any]:
+    """Check the arguments of `niche_embedding`, and return them as they go on record."""
+    if neighborhood_size is not None:
+        neighborhood_size = check_integer("neighborhood_size", neighborhood_size, 1, LARGEST_NEIGHBORHOOD)
+    return {
+        "n_comps": check_integer("n_comps", n_comps, 1),
+        "neighborhood_size": neighborhood_size,
+        "correct_sections": bool(correct_sections),
+        "batch_key": batch_key,
+        "use_rep": use_rep,
+    }
+
+
 def store_embedding(
-    adata: AnnData,
-    key: str,
-    features: Features,
-    use_rep: str,
-    n_comps: int,
-    correct_sections: bool,
-    n_jobs: int | None,
+    adata: AnnData, key: str, features: Features, params: dict[str, Any], n_jobs: int | None
 ) -> None:
-    """Embed the `features` that are on record as `use_rep`."""
+    """Embed the `features` that are on record as `params["use_rep"]`."""
     n_features = len(features.columns)
     require_memory(
-        sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * min(n_comps, n_features),
+        sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * min(params["n_comps"], n_features),
         what=f"Embedding {n_features:,} features of {adata.n_obs:,} hyperedges",
         way_out="Use fewer genes, gene pairs or labels.",
     )
-    fitted = fit_embedding(as_signals(features), n_comps, correct_sections=correct_sections, n_jobs=n_jobs)
-    params = {"n_comps": n_comps, "correct_sections": bool(correct_sections), "use_rep": use_rep}
-    write_embedding(adata, key, *fitted, params)
+    signals = as_signals(
+        adata, features, correct_sections=params["correct_sections"], batch_key=params["batch_key"]
+    )
+    write_embedding(
+        adata, key, fit_embedding(signals, params["n_comps"], params["neighborhood_size"], n_jobs), params
+    )
 
 
 def ensure_embedding(adata: Data, key: str, n_jobs: int | None) -> None:

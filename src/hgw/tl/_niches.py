@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from hgw._data import keys, kinds
-from hgw._data.inputs.arguments import Seed, check_integer, resolve_seed
+from hgw._data.inputs.arguments import Seed, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.inputs.space import LibraryKey
 from hgw._data.niches.feature_inputs import linear_kinds
 from hgw.pp._lift import lift_hypergraph
-from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, Method, check_clustering, niche_clusters
-from hgw.tl._embedding import DEFAULT_COMPONENTS, store_embedding
+from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, check_clustering, niche_clusters
+from hgw.tl._embedding import DEFAULT_COMPONENTS, embedding_params, store_embedding
 from hgw.tl._features import store_features
 
 
@@ -18,10 +18,13 @@ def niches(
     data: Data,
     *,
     library_key: LibraryKey = None,
+    batch_key: str | None = None,
+    donor_key: str | None = None,
     labels: str | Sequence[str] | None = None,
     n_clusters: int | None = None,
     max_clusters: int = DEFAULT_MAX_CLUSTERS,
-    method: Method = "consensus",
+    neighborhood_size: int | None = None,
+    method: str = "consensus",
     k: int = 1,
     graph: str | None = None,
     spatial_key: str = keys.SPATIAL,
@@ -49,19 +52,30 @@ def niches(
     data
         An AnnData, or a SpatialData with a table, that has coordinates and genes, cell types or both.
     library_key
-        The column of `obs` that names each cell's section.
+        The column of `obs` that names each cell's section. By default stacked images are found by their geometry;
+        `False` says that all cells are one tissue.
+    batch_key
+        The column of `obs` that names the slide or run whose sections share a technical shift, as the cores of a
+        tissue microarray do. By default each section has a shift of its own.
+    donor_key
+        The column of `obs` that names each cell's donor; by default one with "donor" or "patient" in its name. It
+        changes no niche: you are told of niches that come from one donor.
     labels
         Columns of `obs` with cell types, or keys of `obsm` with their proportions.
     n_clusters
-        The number of niches; by default chosen by stability.
+        The number of niches; by default as many as are distinct and come back from fit to fit, and one if the
+        tissue has no spatial structure. :func:`hgw.get.niche_levels` lists coarser and finer levels.
     max_clusters
         The largest number to try where `n_clusters` is not given.
+    neighborhood_size
+        The number of cells that a neighbourhood averages, up to 300: 10 gives small cellular neighbourhoods, and
+        200 broad regions. By default the data decide, component by component.
     method
         How to cluster.
     k
-        The hops of the lift. One hop gives the finest bands, among which the embedding finds its own reach.
+        The radius of the smallest neighbourhood, in steps from cell to cell. Larger values give smoother niches.
     graph
-        The spatial graph; by default squidpy's if one is stored, else Voronoi.
+        The spatial graph; by default squidpy's if one is stored and fits, else Voronoi.
     spatial_key
         The coordinates in `obsm`.
     coordinate_system
@@ -73,7 +87,8 @@ def niches(
     use_rep
         A key of `obsm`, such as the output of Harmony or scVI, to use in place of genes.
     normalize
-        Whether to scale and log the values; by default only if they are not yet.
+        By default counts, intensities and logarithms are each put on one log scale as they are read. `True` treats
+        the values as counts, and `False` leaves them as they are.
     correct_sections
         Whether to remove technical shifts between sections.
     n_comps
@@ -103,7 +118,8 @@ def niches(
     >>> adata.obs["niche"].nunique()
     6
     """
-    slots, seed, n_comps = keys.NicheKeys(key_added), resolve_seed(rng), check_integer("n_comps", n_comps, 1)
+    slots, seed = keys.NicheKeys(key_added), resolve_seed(rng)
+    embedding = embedding_params(n_comps, neighborhood_size, correct_sections, batch_key, slots.features)
     writes = {
         key_added: kinds.NICHES,
         slots.embedding: kinds.EMBEDDING,
@@ -134,16 +150,17 @@ def niches(
             genes=genes,
             layer=layer,
             use_rep=use_rep,
-            normalize=normalize,
+            normalize="total" if normalize == "auto" else normalize,
             store=slots.features in adata.obsm,
             n_jobs=n_jobs,
         )
-        store_embedding(adata, slots.embedding, features, slots.features, n_comps, correct_sections, n_jobs)
+        store_embedding(adata, slots.embedding, features, embedding, n_jobs)
         niche_clusters(
             adata,
             n_clusters=n_clusters,
             method=method,
             max_clusters=max_clusters,
+            donor_key=donor_key,
             use_rep=slots.embedding,
             key_added=key_added,
             rng=seed,

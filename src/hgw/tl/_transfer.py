@@ -16,8 +16,8 @@ from hgw._niches.cluster.clustering import assign
 from hgw._niches.embed.transfer import embed_query, share_of_signal
 from hgw.pp._lift import BUILT_GRAPHS, lift_hypergraph
 
-_LEAST_SHARE = 0.1
-_FARTHER = 1.25
+_LEAST_SHARE = 0.1  # of the reference's structure; with less in the shared features, labels would be guesses
+_FARTHER = 1.25  # a cell is novel this many times as far from its niche as nearly any of the reference
 
 
 def transfer_niches(
@@ -25,6 +25,7 @@ def transfer_niches(
     reference: Data,
     *,
     library_key: LibraryKey = None,
+    batch_key: str | None = None,
     labels: str | Sequence[str] | None = None,
     layer: str | None = None,
     spatial_key: str = keys.SPATIAL,
@@ -51,6 +52,9 @@ def transfer_niches(
         `backed="r"`. Names that you gave its niches carry over, and so do their colours.
     library_key
         The column of the query's `obs` that names each cell's section.
+    batch_key
+        The column of the query's `obs` that names the slide or run whose sections share a technical shift. By
+        default each section has a shift of its own.
     labels
         The query's cell types, one for each level that the reference used; by default under the same names.
     layer
@@ -98,25 +102,25 @@ def transfer_niches(
         slots.embedding: kinds.TRANSFERRED_EMBEDDING,
         slots.hypergraph: kinds.LIFT,
     }
-    model = read_reference(get_table(reference, reference_table_key), niche_key)
+    fitted = read_reference(get_table(reference, reference_table_key), niche_key)
     with editing(query, table_key, copy=copy, writes=writes) as (adata, result):
         if adata is get_table(reference, reference_table_key):
             raise ValueError("`query` is the reference, whose model would be overwritten. Pass `copy=True`.")
         own_labels = None if labels is None else as_list(labels)
-        match = match_query(adata, model, labels=own_labels, layer=layer, n_jobs=n_jobs)
-        if share_of_signal(model.projection, match.shared) < _LEAST_SHARE:
+        match = match_query(adata, fitted, labels=own_labels, layer=layer, n_jobs=n_jobs)
+        if share_of_signal(fitted.projection, match.shared) < _LEAST_SHARE:
             raise ValueError(f"The query shares too little with the reference. {_differences(match)}")
-        graph, lift = model.lift["graph"], slots.hypergraph
+        graph, lift = fitted.lift["graph"], slots.hypergraph
         # squidpy's graph is left to the default, which checks that subsampling has not thinned it.
         can_follow = graph in BUILT_GRAPHS or (graph in adata.obsp and graph != keys.SQUIDPY_GRAPH)
         lift_hypergraph(
             query if result is None else result,
-            int(model.lift["k"]),
+            int(fitted.lift["k"]),
             library_key=library_key,
             graph=graph if can_follow else None,
-            prune=bool(model.lift["prune"]),
-            n_neighbors=model.lift.get("n_neighbors"),
-            radius=model.lift.get("radius"),
+            prune=bool(fitted.lift["prune"]),
+            n_neighbors=fitted.lift.get("n_neighbors"),
+            radius=fitted.lift.get("radius"),
             spatial_key=spatial_key,
             coordinate_system=coordinate_system,
             key_added=lift,
@@ -124,23 +128,22 @@ def transfer_niches(
             n_jobs=n_jobs,
         )
         tissue = read_tissue(adata, lift)
-        signals = as_signals(Features(Field(tissue, match.inputs.blocks()), match.inputs.columns()))
-        embedding, unexplained = embed_query(
-            signals, model.projection, match.shared, correct_sections=model.correct_sections, n_jobs=n_jobs
-        )
-        niches, confidence, distance = assign(model.mixture, embedding, n_jobs)
+        features = Features(Field(tissue, match.inputs.blocks()), match.inputs.columns())
+        signals = as_signals(adata, features, correct_sections=fitted.correct_sections, batch_key=batch_key)
+        embedding, unexplained = embed_query(signals, fitted.projection, match.shared, n_jobs)
+        niches, confidence, distance = assign(fitted.model, embedding, n_jobs)
         among_unseen = tissue.incidence @ match.is_unseen > tissue.incidence.sum(axis=1) / 2
-        is_novel = unexplained | among_unseen | (distance > _FARTHER * model.largest_distance)
+        is_novel = unexplained | among_unseen | (distance > _FARTHER * fitted.largest_distance)
         write_transfer(
             adata,
             key_added,
-            model,
+            fitted,
             match,
             embedding=embedding,
             labels=niches,
             confidence=confidence * ~is_novel,
             is_novel=is_novel,
-            params={"niche_key": niche_key, "labels": own_labels, "layer": layer},
+            params={"niche_key": niche_key, "labels": own_labels, "layer": layer, "batch_key": batch_key},
         )
     if differences := _differences(match):
         warnings.warn(differences, stacklevel=2)

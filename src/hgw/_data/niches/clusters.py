@@ -21,9 +21,9 @@ MOST_NICHES = 1000
 
 
 def write_niches(
-    adata: AnnData, key: str, niches: Niches, stability: pd.DataFrame | None, params: Mapping[str, Any]
+    adata: AnnData, key: str, niches: Niches, params: Mapping[str, Any], **findings: Any
 ) -> None:
-    """Store niches found in the representation `params["use_rep"]`."""
+    """Store niches found in the representation `params["use_rep"]`, with further `findings` about them."""
     slots, labels = keys.NicheKeys(key), as_labels(niches.labels)
     columns = {
         key: labels,
@@ -39,12 +39,13 @@ def write_niches(
         params=params,
         slots={"obs": columns},
         content=niches.tree.linkage,
-        n_clusters=len(niches.mixture.shares),
-        mixture=asdict(niches.mixture),
+        n_clusters=len(niches.model.mixture.shares),
+        mixture=asdict(niches.model.mixture),
+        rivals=None if niches.model.rivals is None else asdict(niches.model.rivals),
         largest_distance=niches.largest_distance,
         linkage=niches.tree.linkage,
         niche_of_leaf=niche_of_leaf,
-        stability=stability,
+        **findings,
     )
 
 
@@ -116,6 +117,8 @@ def read_labelled_tree(adata: AnnData, niche_key: str) -> tuple[NDArray[np.float
 def read_stability(adata: AnnData, key: str) -> tuple[pd.DataFrame, int]:
     """Return the table of `n_clusters` and `stability` from which a number was chosen, and that number."""
     record = require_record(adata, key, kinds.NICHES)
+    if "reason" in record:
+        raise KeyError(f"No number of niches was sought for {key!r}. {record['reason']}")
     if "stability" not in record:
         raise KeyError(
             f"The number of niches in {key!r} was given. Run `hgw.tl.niches` without `n_clusters`."

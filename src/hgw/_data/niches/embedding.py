@@ -10,41 +10,52 @@ from numpy.typing import NDArray
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.expression import open_columns
+from hgw._data.inputs.labels import read_labels
 from hgw._data.niches.feature_inputs import COMPOSITION, MEAN
 from hgw._data.niches.features import Features
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, why_outdated
 from hgw._data.writing import write_record
-from hgw._niches.cluster.methods import principal_components
-from hgw._niches.embed.embedding import Projection
+from hgw._niches.cluster.standard import principal_components
+from hgw._niches.embed.embedding import LEAST_STRUCTURE, Embedding
 from hgw._niches.embed.signals import Signals
 
 
-def as_signals(features: Features) -> Signals:
-    """Tell the embedding which features are counts of labels and which are means of genes."""
-    kind = features.columns["kind"]
-    return Signals(features.field, np.asarray(kind == COMPOSITION), np.asarray(kind == MEAN))
+def as_signals(
+    adata: AnnData, features: Features, *, correct_sections: bool, batch_key: str | None
+) -> Signals:
+    """Tell the embedding which features are counts of labels or means of genes, and each section's batch."""
+    kind, cells = features.columns["kind"], features.field.tissue.cells
+    if batch_key is not None and not correct_sections:
+        raise ValueError("`batch_key` says which shifts to correct, so it needs `correct_sections=True`.")
+    batches = np.arange(len(cells)) if batch_key is None else _batch_of_sections(adata, batch_key, cells)
+    is_count, is_mean = np.asarray(kind == COMPOSITION), np.asarray(kind == MEAN)
+    return Signals(features.field, is_count, is_mean, batches if correct_sections else None)
 
 
-def write_embedding(
-    adata: AnnData,
-    key: str,
-    embedding: NDArray[np.float32],
-    projection: Projection,
-    shifts: NDArray[np.float64],
-    params: Mapping[str, Any],
-) -> None:
+def _batch_of_sections(adata: AnnData, batch_key: str, cells: list[NDArray[np.intp]]) -> NDArray[np.intp]:
+    codes = read_labels(adata, batch_key, "batch_key").codes
+    if any(np.ptp(codes[rows]) for rows in cells):
+        raise ValueError(
+            f"`batch_key`: `obs[{batch_key!r}]` changes within a section, and a batch is made of whole sections. "
+            "Name the pieces of tissue in `library_key`, and their slide or run in `batch_key`."
+        )
+    return np.array([codes[rows[0]] for rows in cells], np.intp)
+
+
+def write_embedding(adata: AnnData, key: str, embedding: Embedding, params: Mapping[str, Any]) -> None:
     """Store an embedding of the features `params["use_rep"]`, with the map that made it."""
     write_record(
         adata,
         key,
         kinds.EMBEDDING,
         params=params,
-        slots={"obsm": {key: embedding}},
+        slots={"obsm": {key: embedding.values}},
         hypergraph_key=lift_behind(adata, params["use_rep"]),
-        projection=asdict(projection),
-        section_shifts=shifts,
-        n_local=len(projection.strengths),
+        projection=asdict(embedding.projection),
+        section_shifts=embedding.shifts,
+        structure=embedding.structure,
+        n_local=len(embedding.projection.strengths),
     )
 
 
@@ -81,3 +92,15 @@ def read_components(
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"`use_rep`: `obsm[{key!r}]` is the same for all cells.")
     return principal_components(values, n_comps, seed % 2**32)
+
+
+def why_no_niches(adata: AnnData, key: str) -> str | None:
+    """Return the reason if the embedding `key` shows a tissue without spatial structure."""
+    structure = (find_record(adata, key, kinds.EMBEDDING) or {}).get("structure", np.inf)
+    if structure >= LEAST_STRUCTURE:
+        return None
+    return (
+        "All cells are one niche: within sections, neighbouring cells are no more alike than shuffled ones "
+        f"({structure:.1f} times, where niches give at least {LEAST_STRUCTURE}). Check that the coordinates belong "
+        "to these cells. To split the tissue regardless, give `n_clusters`."
+    )

@@ -27,6 +27,7 @@ from hgw._data.niches.feature_inputs import (
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, require_record
 from hgw._data.writing import write_record
+from hgw._niches.cluster.clustering import Model
 from hgw._niches.cluster.mixture import Mixture
 from hgw._niches.embed.embedding import Projection
 
@@ -39,7 +40,7 @@ class Reference:
     features: Mapping[str, Any]
     projection: Projection
     correct_sections: bool
-    mixture: Mixture
+    model: Model
     largest_distance: float
     names: list[str]
     colors: Any
@@ -81,7 +82,7 @@ def read_reference(adata: AnnData, key: str) -> Reference:
         features,
         Projection(**embedding["projection"]),
         bool(embedding["params"]["correct_sections"]),
-        mixture,
+        Model(mixture, Mixture(**niches["rivals"]) if "rivals" in niches else None),
         float(niches["largest_distance"]),
         *_names_and_colors(adata, shown, key, names),
         (embedding["fingerprint"], niches["fingerprint"]),

@@ -5,19 +5,40 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
+from scipy.optimize import linear_sum_assignment
 
 from hgw._execution.pool import ordered_map, spans
-from hgw._niches.cluster import methods
-from hgw._niches.cluster.borders import least_offset
-from hgw._niches.cluster.consensus import SPARE_COMPONENTS, TO_DECIDE, TO_JUDGE, Sampler, find_consensus
-from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
+from hgw._niches.cluster.consensus import SPARE_COMPONENTS, Sampler, fit_many
+from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats, Labeller, Mixture, one_hot
 from hgw._niches.cluster.tree import Tree, grow_tree
 
-METHODS = ("consensus", "spectral", "gmm", "kmeans", "leiden")
+_MODEL_SAMPLE = 20_000  # cells from which a model of the niches is fitted
+_RIVAL_FITS = 20
+_RIVALS = 12  # the tightest of those; a cell that one of them moves gets a confidence below 0.92
 
-_STABLE, _NEARLY_AS_STABLE = 0.8, 0.05
-# Smoothing puts the cells of a border on the line between its two niches, or about this far off.
-_BORDER = 0.1
+
+@dataclass(frozen=True)
+class Model:
+    """What gives any cell in the embedding a niche and a confidence."""
+
+    mixture: Mixture
+    rivals: Mixture | None
+    """A stack of single fits, their clusters numbered like the niches that they overlap most."""
+
+    def confidence(self, points: Floats, labels: NDArray[np.intp]) -> Floats:
+        """Return the probability of each point's label, times the share of the rivals that give it too."""
+        confidence = self.mixture.posteriors(points)[labels, np.arange(len(points))]
+        if self.rivals is None:
+            return confidence
+        scores = self.rivals.scores(points)
+        agrees = scores[:, labels, np.arange(len(points))] == scores.max(axis=1)
+        return confidence * agrees.mean(axis=0, dtype=confidence.dtype)
+
+    def distances(self, points: Floats, labels: NDArray[np.intp]) -> Floats:
+        """Return each point's Mahalanobis distance to its niche."""
+        root = np.linalg.cholesky(self.mixture.covariance)
+        offsets = points[:, : len(root)] - self.mixture.means[labels]
+        return np.linalg.norm(solve_triangular(root, offsets.T, lower=True), axis=0)
 
 
 @dataclass(frozen=True)
@@ -26,97 +47,54 @@ class Niches:
 
     labels: NDArray[np.intp]
     confidence: NDArray[np.float32]
-    mixture: Mixture
+    model: Model
     largest_distance: float
-    """The distance to the nearest niche of all but one cell in a thousand; see `assign`."""
+    """The distance to the likeliest niche of all but one cell in a thousand."""
     tree: Tree
 
 
-def measure_stability(
-    embedding: Floats, candidates: range, seed: int, n_jobs: int | None
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return the stability with each number of niches, and whether one of them is only the border of two."""
-    sampler = Sampler(embedding)
-    some = sampler.draw(methods.MODEL_SAMPLE, candidates[-1] + SPARE_COMPONENTS, np.random.default_rng(seed))
-
-    def judge(n_clusters: int) -> tuple[float, float]:
-        consensus = find_consensus(sampler, n_clusters, TO_JUDGE, seed, n_jobs)
-        return consensus.stability, least_offset(consensus.mixture, *some)
-
-    stability, offset = np.transpose(
-        ordered_map(judge, candidates, n_jobs=n_jobs, progress="Numbers of niches")
-    )
-    is_steadiest = stability >= stability.max() - _NEARLY_AS_STABLE
-    return stability, offset < np.where(is_steadiest, _BORDER, 2 * _BORDER)
+def leading_components(embedding: Floats, n_clusters: int) -> Floats:
+    """Return the components in which `n_clusters` niches are sought."""
+    return embedding[:, : n_clusters + SPARE_COMPONENTS]
 
 
-def most_stable(candidates: range, stability: NDArray[np.float64], has_border: NDArray[np.bool_]) -> int:
-    """Return the largest number that is stable, or nearly as stable as the best: coarse splits are for free."""
-    stability = np.where(has_border, -1, stability)
-    enough = min(_STABLE, stability.max() - _NEARLY_AS_STABLE)
-    return candidates[int(np.flatnonzero(stability >= enough)[-1])]
-
-
-def find_niches(
-    embedding: Floats,
-    n_clusters: int | None,
-    method: str,
-    resolution: float | None,
-    seed: int,
-    n_jobs: int | None,
+def describe_niches(
+    embedding: Floats, labeller: Labeller | None, width: int, seed: int, n_jobs: int | None
 ) -> Niches:
-    """Cluster an embedding whose components come in order of strength. Only Leiden can do without a number."""
-    points = (
-        embedding
-        if n_clusters is None
-        else np.ascontiguousarray(embedding[:, : n_clusters + SPARE_COMPONENTS])
-    )
-    mixture = None
-    if n_clusters == 1:
-        labels = np.zeros(len(points), np.intp)
-    elif method == "leiden" or n_clusters is None:
-        labels = methods.predict_all(methods.leiden(points, n_clusters, seed, resolution), points, n_jobs)
-    elif method == "consensus":
-        mixture = agreed = find_consensus(Sampler(points), n_clusters, TO_DECIDE, seed, n_jobs).mixture
-        labels = methods.predict_all(lambda block: agreed.scores(block).argmax(axis=0), points, n_jobs)
-    else:
-        labels = methods.predict_all(
-            getattr(methods, method)(points, n_clusters, seed % 2**32), points, n_jobs
+    """Label all cells from their first `width` components; without a `labeller`, all are one niche."""
+    points, tasks = embedding[:, :width], spans(len(embedding), CELLS_A_TASK)
+    labels = np.zeros(len(points), np.intp)
+    if labeller is not None:
+        parts = ordered_map(
+            lambda rows: labeller.predict(points[rows].astype(np.float64)), tasks, n_jobs=n_jobs
         )
+        labels = np.concatenate(parts)
     labels, kept = by_size(labels)
-    some = slice(None, None, 1 + len(points) // methods.MODEL_SAMPLE)
-    if mixture is None:
-        chosen = np.union1d(np.arange(len(points))[some], np.unique(labels, return_index=True)[1])
-        mixture = Mixture.fit(
-            points[chosen], np.ones(len(chosen), np.float32), one_hot(labels[chosen], len(kept))
-        )
+    some = np.arange(0, len(points), 1 + len(points) // _MODEL_SAMPLE)
+    if isinstance(labeller, Mixture):
+        mixture = Mixture(labeller.shares[kept], labeller.means[kept], labeller.covariance)
     else:
-        mixture = Mixture(mixture.shares[kept], mixture.means[kept], mixture.covariance)
-
-    def own_posterior(rows: slice) -> Floats:
-        return np.take_along_axis(mixture.posteriors(points[rows]), labels[None, rows], axis=0)[0]
-
-    confidence = np.concatenate(
-        ordered_map(own_posterior, spans(len(points), methods.CELLS_A_TASK), n_jobs=n_jobs)
+        some = np.union1d(some, np.unique(labels, return_index=True)[1])
+        mixture = Mixture.fit(points[some], np.ones(len(some), np.float32), one_hot(labels[some], len(kept)))
+    sampler = Sampler(embedding)
+    model = Model(mixture, _fit_rivals(sampler, mixture, seed, n_jobs))
+    confidence = ordered_map(
+        lambda rows: model.confidence(embedding[rows], labels[rows]), tasks, n_jobs=n_jobs
     )
-    largest_distance = float(np.quantile(assign(mixture, points[some], n_jobs)[2], 0.999))
-    return Niches(labels, confidence, mixture, largest_distance, grow_tree(points, labels))
+    distances = model.distances(points[some], mixture.predict(points[some]))
+
+    largest_distance = float(np.quantile(distances, 0.999))
+    return Niches(labels, np.concatenate(confidence), model, largest_distance, grow_tree(embedding, labels))
 
 
-def assign(
-    mixture: Mixture, embedding: Floats, n_jobs: int | None
-) -> tuple[NDArray[np.intp], Floats, Floats]:
-    """Return each cell's likeliest niche, its probability, and the Mahalanobis distance to that niche."""
-    root = np.linalg.cholesky(mixture.covariance)
+def assign(model: Model, embedding: Floats, n_jobs: int | None) -> tuple[NDArray[np.intp], Floats, Floats]:
+    """Return each cell's likeliest niche, the confidence in it, and the Mahalanobis distance to it."""
 
     def block(rows: slice) -> tuple[NDArray[np.intp], Floats, Floats]:
-        points = embedding[rows, : len(root)]
-        posteriors = mixture.posteriors(points)
-        labels = posteriors.argmax(axis=0)
-        whitened = solve_triangular(root, (points - mixture.means[labels]).T, lower=True)
-        return labels, posteriors.max(axis=0), np.linalg.norm(whitened, axis=0)
+        labels = model.mixture.predict(embedding[rows])
+        return labels, model.confidence(embedding[rows], labels), model.distances(embedding[rows], labels)
 
-    parts = ordered_map(block, spans(len(embedding), methods.CELLS_A_TASK), n_jobs=n_jobs)
+    parts = ordered_map(block, spans(len(embedding), CELLS_A_TASK), n_jobs=n_jobs)
     labels, confidence, distance = map(np.concatenate, zip(*parts, strict=True))
     return labels, confidence, distance
 
@@ -126,3 +104,17 @@ def by_size(labels: NDArray[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.i
     sizes = np.bincount(labels)
     order = np.argsort(-sizes, kind="stable")
     return np.argsort(order)[labels], order[: np.count_nonzero(sizes)]
+
+
+def _fit_rivals(sampler: Sampler, mixture: Mixture, seed: int, n_jobs: int | None) -> Mixture | None:
+    """Return what other fits make of the cells: the mixture alone is sure even where its borders are arbitrary."""
+    if (n_clusters := len(mixture.shares)) == 1:
+        return None
+    fits = fit_many(sampler, n_clusters, _RIVAL_FITS, np.random.default_rng([seed, n_clusters, 1]), n_jobs)
+    missing = max(0, mixture.means.shape[1] - fits.points.shape[1])
+    niches = one_hot(mixture.predict(np.pad(fits.points, [(0, 0), (0, missing)])), n_clusters)
+    aligned = [
+        memberships[linear_sum_assignment(overlaps, maximize=True)[1]]
+        for memberships, overlaps in zip(fits.memberships[:_RIVALS], fits.overlaps(niches), strict=False)
+    ]
+    return Mixture.fit(fits.points, fits.weights, np.array(aligned))

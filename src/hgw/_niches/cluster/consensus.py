@@ -14,24 +14,15 @@ from numpy.typing import NDArray
 from hgw._execution.pool import ordered_map
 from hgw._niches.cluster.mixture import Floats, Mixture, fit_mixtures, lloyd, one_hot
 
-SPARE_COMPONENTS = 4
-# Numbers of fits, and of those that vote. Stability shows in fits that are merely good; labels that do not hang on
-# the seed take the best of many.
-TO_JUDGE, TO_DECIDE = (40, 20), (120, 30)
+SPARE_COMPONENTS = 4  # a model of k niches sees this many components more than k
 
+_FITS = 120  # enough that the consensus hardly depends on the seed
+_VOTING_SHARE = 1 / 3  # of the fits, the tightest
 _EXTRA_WIDTHS = (-1, 0, 1, 2)  # the means of k niches span k - 1 dimensions, not always the very first
-_RUNS_A_BATCH = 5
-_CELLS_A_RUN, _CELLS_A_CLUSTER = 2500, 100
-_STARTS = 4
-
-
-@dataclass(frozen=True)
-class Consensus:
-    """The mixture that reproduces the agreed niches, and how well single fits agree with them."""
-
-    mixture: Mixture
-    stability: float
-    """A niche's mean overlap (Jaccard) with its best match in each voting fit, for the least steady niche."""
+_FITS_A_BATCH = 5  # they share a sample
+_CELLS_A_FIT = 2000  # at least; a niche with 1% of the cells is then in every sample
+_CELLS_A_CLUSTER = 100  # at least
+_STARTS = 4  # of the clustering of the votes
 
 
 class Sampler:
@@ -45,7 +36,7 @@ class Sampler:
         self._chances = 0.5 + 0.5 * energy / (energy.mean() or 1)
         self._cumulative = np.cumsum(self._chances)
 
-    def draw(self, size: int, width: int, random: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, size: int, width: int | None, random: np.random.Generator) -> tuple[Floats, Floats]:
         """Return the first components of up to `size` cells, with weights that make them stand for all."""
         if size >= len(self._order):
             return self._embedding[self._order, :width], np.ones(len(self._order), np.float32)
@@ -54,39 +45,54 @@ class Sampler:
         return self._embedding[self._order[chosen], :width], (1 / self._chances[chosen]).astype(np.float32)
 
 
-def find_consensus(
-    sampler: Sampler, n_clusters: int, effort: tuple[int, int], seed: int, n_jobs: int | None
-) -> Consensus:
-    """Cluster an embedding whose components come in order of strength."""
-    (n_runs, n_voters), size = effort, max(_CELLS_A_RUN, _CELLS_A_CLUSTER * n_clusters)
-    random = np.random.default_rng([seed, n_clusters])
+@dataclass(frozen=True)
+class Fits:
+    """What many mixtures make of one sample of cells."""
+
+    points: Floats
+    weights: Floats
+    memberships: Floats
+    """Fits x clusters x points, 0 or 1, the fit with the tightest clusters first."""
+
+    def agreed(self) -> Floats:
+        """Cluster the points by their memberships in the voting fits, starting from the fits most like the rest."""
+        voters = self.memberships[: round(_VOTING_SHARE * len(self.memberships))]
+        votes = voters.reshape(-1, len(self.points))
+        overlaps = (votes * self.weights) @ votes.T
+        sizes = np.maximum(overlaps.diagonal(), 1e-9)
+        centres = (overlaps / sizes[:, None]).reshape(*voters.shape[:2], -1)
+        likeness = ((centres**2).sum(axis=2) * sizes.reshape(len(voters), -1)).sum(axis=1)
+        starts = centres[np.argsort(-likeness, kind="stable")[:_STARTS]]
+        memberships, scores = lloyd(votes.T, self.weights, starts, 3)
+        return memberships[scores.argmax()]
+
+    def overlaps(self, memberships: Floats) -> NDArray[np.float64]:
+        """Return fits x the clusters of `memberships` x the fit's clusters: the share of cells in both."""
+        return ((memberships * self.weights) @ self.memberships.swapaxes(1, 2) / self.weights.sum()).astype(
+            float
+        )
+
+
+def fit_many(
+    sampler: Sampler, n_clusters: int, n_fits: int, random: np.random.Generator, n_jobs: int | None
+) -> Fits:
+    """Fit mixtures to an embedding whose components come in order of strength, each batch to its own sample."""
+    size = max(_CELLS_A_FIT, _CELLS_A_CLUSTER * n_clusters)
     common, weights = sampler.draw(2 * size, n_clusters + SPARE_COMPONENTS, random)
 
     def batch(task: tuple[int, np.random.Generator]) -> tuple[NDArray[np.intp], Floats]:
         extra, own = task
-        fits = fit_mixtures(*sampler.draw(size, n_clusters + extra, own), n_clusters, _RUNS_A_BATCH, own)
+        fits = fit_mixtures(*sampler.draw(size, n_clusters + extra, own), n_clusters, _FITS_A_BATCH, own)
         posteriors = fits.posteriors(common)
         spread = np.linalg.slogdet(Mixture.fit(common, weights, posteriors).covariance)[1]
         return posteriors.argmax(axis=1), spread
 
-    tasks = list(zip(cycle(_EXTRA_WIDTHS), random.spawn(n_runs // _RUNS_A_BATCH), strict=False))
+    tasks = list(zip(cycle(_EXTRA_WIDTHS), random.spawn(n_fits // _FITS_A_BATCH), strict=False))
     labels, spread = map(np.concatenate, zip(*ordered_map(batch, tasks, n_jobs=n_jobs), strict=True))
-    voters = one_hot(labels[np.argsort(spread, kind="stable")[:n_voters]], n_clusters)
-    # Through the pool, whose BLAS has one thread, so that the sums are the same wherever this is called from.
-    return ordered_map(lambda runs: _agree(runs, common, weights), [voters], n_jobs=1)[0]
+    return Fits(common, weights, one_hot(labels[np.argsort(spread, kind="stable")], n_clusters))
 
 
-def _agree(runs: Floats, points: Floats, weights: Floats) -> Consensus:
-    """Cluster the points by their memberships in all `runs`, starting from the runs most like the others."""
-    n_runs, n_clusters, _ = runs.shape
-    votes = runs.reshape(-1, len(points))
-    overlaps = (votes * weights) @ votes.T
-    sizes = np.maximum(overlaps.diagonal(), 1e-9)
-    centres = (overlaps / sizes[:, None]).reshape(n_runs, n_clusters, -1)
-    central = np.argsort(-((centres**2).sum(axis=2) * sizes.reshape(n_runs, -1)).sum(axis=1), kind="stable")
-    memberships, scores = lloyd(votes.T, weights, centres[central[:_STARTS]], 3)
-    agreed = memberships[scores.argmax()]
-    shared = (agreed * weights) @ votes.T
-    jaccard = shared / ((agreed @ weights)[:, None] + sizes - shared)
-    stability = jaccard.reshape(n_clusters, n_runs, -1).max(axis=2).mean(axis=1).min()
-    return Consensus(Mixture.fit(points, weights, agreed), float(stability))
+def consensus(points: Floats, n_clusters: int, seed: int, n_jobs: int | None) -> Mixture:
+    """Return the mixture that reproduces the niches on which many agree."""
+    fits = fit_many(Sampler(points), n_clusters, _FITS, np.random.default_rng([seed, n_clusters]), n_jobs)
+    return Mixture.fit(fits.points, fits.weights, fits.agreed())

@@ -1,115 +1,18 @@
-"""Standard ways to cluster, each fitted on a sample so that it scales, then extended to all cells."""
+"""The ways to cluster. A new one is a `Clusterer` in a file of its own, and a line in `METHODS`."""
 
-import random
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+from hgw._niches.cluster import consensus, standard
+from hgw._niches.cluster.mixture import Floats, Labeller
 
-from hgw._execution.pool import ordered_map, spans
-from hgw._niches.cluster.mixture import Floats
-from hgw._niches.cluster.tree import merge_down
+Clusterer: TypeAlias = Callable[[Floats, int, int, int | None], Labeller]
+"""Takes cells x components (strongest first), the number of niches, the seed and `n_jobs`."""
 
-Predictor = Callable[[Floats], NDArray[np.integer]]
-
-_NEIGHBOURS = 15
-MODEL_SAMPLE, _GRAPH_SAMPLE, _SPECTRAL_SAMPLE = 20_000, 10_000, 3000
-CELLS_A_TASK = 2**15
-
-
-def kmeans(points: Floats, n_clusters: int, seed: int) -> Predictor:
-    """Fit k-means."""
-    from sklearn.cluster import KMeans
-
-    return KMeans(n_clusters, n_init=10, random_state=seed).fit(_sample(points, MODEL_SAMPLE, seed)).predict
-
-
-def gmm(points: Floats, n_clusters: int, seed: int) -> Predictor:
-    """Fit a Gaussian mixture with one covariance."""
-    from sklearn.mixture import GaussianMixture
-
-    model = GaussianMixture(n_clusters, covariance_type="tied", n_init=4, max_iter=500, random_state=seed)
-    return model.fit(_sample(points, MODEL_SAMPLE, seed)).predict
-
-
-def spectral(points: Floats, n_clusters: int, seed: int) -> Predictor:
-    """Cluster the leading eigenvectors of the normalised Laplacian of a nearest-neighbour graph."""
-    from sklearn.cluster import spectral_clustering
-
-    landmarks = _sample(points, max(_SPECTRAL_SAMPLE, 10 * n_clusters), seed)
-    affinity = _neighbour_graph(landmarks).toarray()
-    # A faint link between all landmarks keeps stray pieces of the graph from taking an eigenvector each.
-    affinity += 0.01 * affinity.mean()
-    return _nearest_label(landmarks, spectral_clustering(affinity, n_clusters=n_clusters, random_state=seed))
-
-
-def leiden(points: Floats, n_clusters: int | None, seed: int, resolution: float | None) -> Predictor:
-    """Run Leiden at a `resolution`, or search for one that gives `n_clusters`."""
-    import igraph
-
-    landmarks = _sample(points, _GRAPH_SAMPLE, seed)
-    graph = igraph.Graph.Weighted_Adjacency(_neighbour_graph(landmarks), mode="undirected")
-
-    def partition(resolution: float) -> NDArray[np.intp]:
-        igraph.set_random_number_generator(random.Random(seed))
-        try:
-            found = graph.community_leiden("modularity", weights="weight", resolution=resolution)
-        finally:
-            igraph.set_random_number_generator(random)
-        return np.array(found.membership)
-
-    if n_clusters is None:
-        return _nearest_label(landmarks, partition(1.0 if resolution is None else resolution))
-    low, high, labels = 1e-4, 1e3, np.arange(len(landmarks))
-    for _ in range(14):
-        middle = float(np.sqrt(low * high))
-        found = partition(middle)
-        if found.max() + 1 < n_clusters:
-            low = middle
-            continue
-        high, labels = middle, found
-        if found.max() + 1 == n_clusters:
-            break
-    # No resolution need give the number exactly; the nearest of a few too many clusters are then joined.
-    return _nearest_label(landmarks, merge_down(landmarks, labels, n_clusters))
-
-
-def predict_all(predict: Predictor, points: Floats, n_jobs: int | None) -> NDArray[np.intp]:
-    """Label all points, a block at a time."""
-    parts = ordered_map(
-        lambda rows: predict(points[rows].astype(np.float64)),
-        spans(len(points), CELLS_A_TASK),
-        n_jobs=n_jobs,
-    )
-    return np.concatenate(parts).astype(np.intp)
-
-
-def principal_components(values: Floats, n_comps: int, seed: int) -> NDArray[np.float32]:
-    """Return the leading principal components of any representation, fitted on a sample."""
-    from sklearn.decomposition import PCA
-
-    sample = _sample(values, MODEL_SAMPLE, seed)
-    model = PCA(min(n_comps, *sample.shape), random_state=seed).fit(sample)
-    return np.concatenate(
-        [model.transform(values[rows]) for rows in spans(len(values), CELLS_A_TASK)], dtype=np.float32
-    )
-
-
-def _sample(points: Floats, size: int, seed: int) -> NDArray[np.float64]:
-    """Draw points in a way that does not depend on their order."""
-    chosen = np.random.default_rng(seed).choice(len(points), min(size, len(points)), replace=False)
-    return points[np.argsort(points[:, 0])[chosen]].astype(np.float64)
-
-
-def _neighbour_graph(landmarks: Floats) -> Any:
-    from sklearn.neighbors import kneighbors_graph
-
-    graph = kneighbors_graph(landmarks, min(_NEIGHBOURS, len(landmarks) - 1))
-    return (graph + graph.T) / 2
-
-
-def _nearest_label(landmarks: Floats, labels: NDArray[np.integer]) -> Predictor:
-    from sklearn.neighbors import KNeighborsClassifier
-
-    return KNeighborsClassifier(min(5, len(landmarks)), weights="distance").fit(landmarks, labels).predict
+METHODS: dict[str, Clusterer] = {
+    "consensus": consensus.consensus,
+    "spectral": standard.spectral,
+    "gmm": standard.gmm,
+    "kmeans": standard.kmeans,
+    "leiden": standard.leiden,
+}

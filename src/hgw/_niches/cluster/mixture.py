@@ -4,15 +4,25 @@ Arrays that hold several fits have the axes runs x components x cells, or the fi
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating]
 
-_RIDGE = 1e-4
+CELLS_A_TASK = 2**13  # labelled at a time; their scores stay in the cache
+_KMEANS_STEPS = 8  # these two leave the niches as more steps would, on the tissues of the benchmark
+_EM_STEPS = 12
+_RIDGE = 1e-4  # of each component's variance, above the rounding of float32 sums
 _SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one
+
+
+class Labeller(Protocol):
+    """A fitted clustering."""
+
+    def predict(self, points: Floats, /) -> NDArray[np.integer]:
+        """Return each point's cluster."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,6 @@ class Mixture:
         within = total - (means * shares[..., None]).swapaxes(-1, -2) @ means
         level = np.einsum("...ii", within)[..., None, None] / len(total)
         within += _SHRINKAGE * (level * np.eye(len(total)) - within)
-        # Each axis is floored by its own size, above the rounding of the float32 sums.
         return cls(shares, means, within + np.diag(_RIDGE * total.diagonal() + 1e-12))
 
     def scores(self, points: Floats) -> Floats:
@@ -44,6 +53,10 @@ class Mixture:
         scores = slopes.astype(points.dtype) @ points[:, : self.means.shape[-1]].T
         scores += offsets[..., None].astype(points.dtype)
         return scores
+
+    def predict(self, points: Floats) -> NDArray[np.intp]:
+        """Return each point's likeliest component."""
+        return self.scores(points).argmax(axis=-2)
 
     def posteriors(self, points: Floats) -> Floats:
         """Return the probability of each component for each point."""
@@ -77,8 +90,8 @@ def fit_mixtures(
 ) -> Mixture:
     """Fit `n_runs` mixtures by expectation-maximisation, each from its own k-means."""
     centres = _spread_centres(points, weights, n_components, n_runs, random)
-    mixtures = Mixture.fit(points, weights, lloyd(points, weights, centres, 10)[0])
-    for _ in range(20):
+    mixtures = Mixture.fit(points, weights, lloyd(points, weights, centres, _KMEANS_STEPS)[0])
+    for _ in range(_EM_STEPS):
         mixtures = Mixture.fit(points, weights, mixtures.posteriors(points))
     return mixtures
 

@@ -7,10 +7,15 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import cut_tree
 from scipy.spatial.distance import pdist, squareform
 
-from hgw._niches.cluster.mixture import Floats, lloyd
+from hgw._execution.pool import spans
+from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats, Mixture, lloyd, one_hot
 
-_FINER_BY, _MOST_SPLITS = 3, 30
-_SPLIT_SAMPLE, _SMALLEST_TO_SPLIT = 1000, 20
+_FINER_BY = 3  # the tree has this many leaves for each niche,
+_MOST_SPLITS = 30  # but no more than this many beyond the niches
+_LADDER = (0.5, 1, 1.5, 2, 3)  # the levels to look at, as multiples of the number of niches
+_MERGE_SAMPLE = 20_000  # cells from which the niches' means and covariance are taken
+_SPLIT_SAMPLE = 1000  # cells from which a split is fitted
+_SMALLEST_TO_SPLIT = 20  # cells; halves of fewer would be noise
 
 
 @dataclass(frozen=True)
@@ -24,34 +29,47 @@ class Tree:
 def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
     """Return a tree with up to three times as many leaves as there are `labels`, which are one of its levels.
 
-    A node's height is the share of the variance that is lost by merging up to it.
+    Distances are in units of the spread within niches, as they are for a fresh fit. A node's height is the share
+    of the variance that is lost by merging up to it.
     """
     n_leaves = n_niches = int(labels.max()) + 1
     members = [np.flatnonzero(labels == niche) for niche in range(n_niches)]
-    upwards = _ward(np.array([points[cells].mean(axis=0) for cells in members]), np.bincount(labels))
-    halves, downwards = [_halve(points, cells) for cells in members], []
+    some = np.concatenate([cells[:: 1 + len(points) // _MERGE_SAMPLE] for cells in members])
+    model = Mixture.fit(points[some], np.ones(len(some), np.float32), one_hot(labels[some], n_niches))
+    whitening = np.linalg.inv(np.linalg.cholesky(model.covariance)).T.astype(np.float32)
+    upwards = _ward(model.means @ whitening, np.bincount(labels))
+    halves, downwards = [_halve(points, cells, whitening) for cells in members], []
     while n_leaves < n_niches + min((_FINER_BY - 1) * n_niches, _MOST_SPLITS):
         leaf = int(np.argmax([gain for gain, _, _ in halves]))
         gain, normal, threshold = halves[leaf]
-        side = points[members[leaf]] @ normal > threshold
+        cells = members[leaf]
+        side = np.concatenate(
+            [points[cells[run]] @ normal > threshold for run in spans(len(cells), CELLS_A_TASK)]
+        )
         if gain == 0 or side.all() or not side.any():
             break
-        members.append(members[leaf][side])
-        members[leaf] = members[leaf][~side]
-        halves.append(_halve(points, members[-1]))
-        halves[leaf] = _halve(points, members[leaf])
+        members.append(cells[side])
+        members[leaf] = cells[~side]
+        halves.append(_halve(points, members[-1], whitening))
+        halves[leaf] = _halve(points, members[leaf], whitening)
         downwards.append((leaf, n_leaves, gain))
         n_leaves += 1
     leaves = np.empty_like(labels)
     for leaf, cells in enumerate(members):
         leaves[cells] = leaf
-    total = float(points.var(axis=0, dtype=np.float64).sum()) * len(points)
+    total = float((points[some] @ whitening).var(axis=0, dtype=np.float64).sum()) * len(points)
     return Tree(leaves, _linkage([*downwards[::-1], *upwards], n_leaves, total or 1))
 
 
 def cut(linkage: NDArray[np.float64], n_clusters: int) -> NDArray[np.intp]:
     """Return each leaf's cluster at the level that has `n_clusters`."""
     return np.arange(n_clusters) if n_clusters == len(linkage) + 1 else cut_tree(linkage, n_clusters)[:, 0]
+
+
+def ladder(linkage: NDArray[np.float64], n_niches: int) -> list[int]:
+    """Return the numbers of niches at a few levels around `n_niches`, from coarse to fine."""
+    levels = {min(int(np.ceil(factor * n_niches)), len(linkage) + 1) for factor in _LADDER}
+    return [1] if n_niches == 1 else sorted(levels - {1})
 
 
 def merge_down(points: Floats, labels: NDArray[np.intp], n_clusters: int) -> NDArray[np.intp]:
@@ -66,12 +84,8 @@ def merge_down(points: Floats, labels: NDArray[np.intp], n_clusters: int) -> NDA
 
 def _ward(means: Floats, sizes: NDArray[np.integer]) -> list[tuple[int, int, float]]:
     """Return the merges (kept, joined, cost) of clusters that already have sizes, which SciPy's cannot take."""
-    means, weights, alive, merges = (
-        means.astype(np.float64),
-        sizes.astype(np.float64),
-        list(range(len(sizes))),
-        [],
-    )
+    means, weights = means.astype(np.float64), sizes.astype(np.float64)
+    alive, merges = list(range(len(sizes))), []
     while len(alive) > 1:
         distances = squareform(pdist(means[alive], "sqeuclidean"))
         costs = distances / (1 / weights[alive, None] + 1 / weights[alive])
@@ -84,9 +98,9 @@ def _ward(means: Floats, sizes: NDArray[np.integer]) -> list[tuple[int, int, flo
     return merges
 
 
-def _halve(points: Floats, cells: NDArray[np.intp]) -> tuple[float, Floats, float]:
+def _halve(points: Floats, cells: NDArray[np.intp], whitening: Floats) -> tuple[float, Floats, float]:
     """Return the fall in the sum of squares from 2-means, and the plane between the halves."""
-    sample = points[cells[:: 1 + len(cells) // _SPLIT_SAMPLE]]
+    sample = points[cells[:: 1 + len(cells) // _SPLIT_SAMPLE]] @ whitening
     mean = sample.mean(axis=0)
     centred, weights = sample - mean, np.ones(len(sample), np.float32)
     if len(cells) >= _SMALLEST_TO_SPLIT and centred.any():
@@ -96,7 +110,7 @@ def _halve(points: Floats, cells: NDArray[np.intp]) -> tuple[float, Floats, floa
         if sizes.all():
             low, high = memberships @ sample / sizes[:, None]
             gain = sizes.prod() / len(sample) ** 2 * len(cells) * ((high - low) ** 2).sum()
-            return float(gain), high - low, float((high - low) @ (high + low) / 2)
+            return float(gain), whitening @ (high - low), float((high - low) @ (high + low) / 2)
     return 0.0, np.zeros_like(mean), 0.0
 
 

@@ -1,47 +1,75 @@
-"""Splitting a section's offset from the cohort into biology and technique.
+"""Splitting a batch's offset from the cohort into biology and technique.
 
-Biology moves a section's mean along directions in which cells also vary within sections: it has more of one
-layer or type. Technique scales each gene by a factor of its own. The offset is modelled as Gaussian with
-covariance `a (within + r I)`, in units in which those factors act alike on all genes. The ratio r is fitted by
-maximum likelihood, with a size `a` for each section, and the technical part is the posterior mean.
+Biology moves a batch's mean along the few directions in which features vary together within batches: it has more
+of one layer or type. Technique moves every feature by an amount of its own. The offset is modelled as Gaussian with
+covariance `a S + t I + W / n`: W is the covariance within batches, S is a power of it, in which those few directions
+dominate, and n is the number of independent hyperedges. Each batch gets its own a and t by maximum likelihood, so
+no odd batch spoils the others, and its technical shift is the posterior mean.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-_SHRINKAGE = 0.1
-_RATIOS = np.append(0, np.logspace(-4, 3, 57))
+from hgw._niches.embed.signals import Sample, Signals, reciprocal, second_moments
+
+# With W itself (1), technique passes for biology in small cores; from 2 on, sections cut apart start to lose layers.
+_EMPHASIS = 1.5
+_SIZES = np.append(0, np.logspace(-4, 1, 21))  # of a and t, as shares of what would explain the whole offset
 
 
-def technical_part(
-    offsets: NDArray[np.floating], within: NDArray[np.floating], sensitivity: NDArray[np.floating]
+def technical_shifts(
+    signals: Signals,
+    sample: Sample,
+    centre: NDArray[np.float64],
+    units: NDArray[np.float64],
+    *,
+    known: NDArray[np.float64] | None = None,
+    n_jobs: int | None,
 ) -> NDArray[np.float64]:
-    """Return the technical part of `offsets`, sections x features.
+    """Return the technical part of each section's offset from `centre`. The shares of labels have none.
 
-    `within` is the features' covariance within sections, and `sensitivity` how far a given factor moves each.
+    `known` is features x components: more ways in which tissue varies than these sections show.
     """
-    covariance = within / np.outer(sensitivity, sensitivity)
-    variances, axes = np.linalg.eigh(
-        (1 - _SHRINKAGE) * covariance + _SHRINKAGE * np.diag(covariance.diagonal())
-    )
-    variances = variances.clip(1e-12 * variances.max() + 1e-30)
-    along = offsets / sensitivity @ axes
-    totals = variances + np.median(variances) * _RATIOS[:, None]
-    sizes = along**2 @ (1 / totals).T + 1e-300
-    deviance = np.log(totals).sum(axis=1) + len(variances) * np.log(sizes).mean(axis=0)
-    # Rounded, so that where the data cannot tell, the offset counts as biology.
-    ratio = np.median(variances) * _RATIOS[deviance.round(6).argmin()]
+    shifts = np.zeros_like(sample.section_means)
+    if (batches := signals.batches) is None:
+        return shifts
+    sizes = np.bincount(batches, sample.section_sizes)
+    means = np.zeros((len(sizes), len(centre)))
+    np.add.at(means, batches, sample.section_means * (sample.section_sizes / sizes[batches])[:, None])
+    n_independent = sizes * signals.tissue.n_cells / signals.tissue.incidence.nnz
+    for kind in (signals.is_mean, ~signals.is_mean & ~signals.is_count):
+        columns = np.flatnonzero(kind & (units > 0))
+        per_unit = reciprocal(units[columns])
+        offsets = (means - centre)[:, columns] * per_unit
+        if np.abs(offsets).max(initial=0) < 1e-9:
+            continue
+        values = (sample.section_means - means[batches]).astype(np.float32)[sample.sections]
+        values += sample.fine
+        values += sample.smooth
+        within = second_moments(values, n_jobs)[np.ix_(columns, columns)]
+        if known is not None:
+            within = (within + known[columns] @ known[columns].T) / 2
+        technical = _technical_part(offsets, within * np.outer(per_unit, per_unit), n_independent)
+        shifts[:, columns] = technical[batches] * units[columns]
+    return shifts
 
-    def posterior_mean(ratio: float) -> NDArray[np.float64]:
-        return (along * ratio / (variances + ratio)) @ axes.T * sensitivity
 
-    # Layers that never share a section also differ in ways that no section shows within itself, and those pass
-    # for technique. They are a small share of a large offset, so the ratio is trusted by the share it explains.
-    per_spread = 1 / (within.diagonal() + 1e-30)
-    explained = (posterior_mean(ratio) ** 2 @ per_spread).sum() / (offsets**2 @ per_spread).sum()
-    return posterior_mean(ratio * min(1, explained))
-
-
-def sensitivity_of_means(means: NDArray[np.floating]) -> NDArray[np.float64]:
-    """Return how far the mean of log1p moves with the logarithm of a factor: little for a gene that is rare."""
-    return -np.expm1(-np.maximum(means, 1e-6), dtype=np.float64)
+def _technical_part(
+    offsets: NDArray[np.float64], within: NDArray[np.float64], n_independent: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Return the technical part of `offsets`, batches x features."""
+    variances, axes = np.linalg.eigh(within)
+    if variances[-1] < 1e-12:  # nothing varies within batches, so nothing tells technique from biology
+        return np.zeros_like(offsets)
+    variances = variances.clip(1e-6 * variances[-1])
+    shape = variances**_EMPHASIS / np.mean(variances**_EMPHASIS)
+    technical = offsets @ axes
+    for along, n in zip(technical, n_independent, strict=True):
+        sizes = _SIZES * np.mean(along**2)
+        technique = sizes[:, None, None]
+        totals = technique + sizes[:, None] * shape + variances / n
+        deviance = (np.log(totals) + along**2 / totals).sum(axis=-1)
+        # Averaged over a and t by their likelihood, so that a small change in the data is a small change here.
+        likelihood = np.exp((deviance.min() - deviance) / 2)
+        along *= np.tensordot(likelihood / likelihood.sum(), technique / totals)
+    return technical @ axes.T

@@ -1,58 +1,75 @@
 """Hyperedge features as the embedding sees them, and the sample that it learns from."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hgw._execution.pool import ordered_results, spans
 from hgw._hypergraph.features import Block, map_tiles
 from hgw._hypergraph.field import Field, Task
 from hgw._hypergraph.sections import Section, Tissue
 from hgw._hypergraph.tiles import Tile, column_means
-from hgw._niches.embed.shifts import sensitivity_of_means, technical_part
 
 R = TypeVar("R")
 TileMap: TypeAlias = Callable[[Callable[[slice, Tile], Any]], Iterator[Any]]
 
-_SAMPLED_CELLS, _MANY_FEATURES = 2**15, 1000
-_ROUNDING = 1e-5
+_SAMPLED_CELLS = 2**15  # settles a correlation to about 0.01
+_MANY_FEATURES = 1000  # above this the sample is halved, to bound its memory
+_ROUNDING = 1e-5  # a spread below this share of the mean is what float32 sums leave of a constant
+_ROWS_A_TASK = 2**12
 
 
 @dataclass(frozen=True)
 class Signals:
-    """Features on a tissue, with counts taken per cell of their hyperedge."""
+    """Features on a tissue, with the counts of labels taken as shares of their hyperedge."""
 
     field: Field
     is_count: NDArray[np.bool_]
     is_mean: NDArray[np.bool_]
+    batches: NDArray[np.intp] | None
+    """Each section's batch, or `None` to leave technical shifts in."""
 
     @property
     def tissue(self) -> Tissue:
         """The hypergraph."""
         return self.field.tissue
 
-    def as_task(self, work: Callable[[Section, TileMap], R], n_jobs: int | None) -> Task[R]:
-        """Return a task that gives `work` a section, and a map over the tiles of its signals."""
+    def as_task(self, work: Callable[[Section, TileMap], R], n_jobs: int | None, *, roots: bool) -> Task[R]:
+        """Return a task that gives `work` a section, and a map over the tiles of its signals.
+
+        With `roots`, the shares of labels go through `root_of_share`.
+        """
         is_count = self.is_count  # the task must not hold on to the field
 
         def task(blocks: list[Block], section: Section) -> R:
-            def per_cell(use: Callable[[slice, Tile], Any], columns: slice, tile: Tile) -> Any:
+            def as_shares(use: Callable[[slice, Tile], Any], columns: slice, tile: Tile) -> Any:
                 counts = is_count[columns]
                 if counts.any():
-                    values = tile[:, : len(counts)]
-                    np.divide(
-                        values, section.sizes[:, None], out=values, where=True if counts.all() else counts
-                    )
+                    values, where = tile[:, : len(counts)], True if counts.all() else counts
+                    np.divide(values, section.sizes[:, None], out=values, where=where)
+                    if roots:
+                        around = section.smooth(tile)[:, : len(counts)]
+                        np.copyto(values, root_of_share(values, around), where=where)
                 return use(columns, tile)
 
             return work(
-                section, lambda use: map_tiles(partial(per_cell, use), blocks, section, n_jobs=n_jobs)
+                section, lambda use: map_tiles(partial(as_shares, use), blocks, section, n_jobs=n_jobs)
             )
 
         return task
+
+
+def root_of_share(share: NDArray[np.floating], around: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Return the square root of a share, linearised at the share `around` it.
+
+    The root keeps a pure patch of one rare type from outweighing all mixed tissue. A hyperedge alone has too few
+    cells for it: the root of a count that is 0 or 1 is that count again.
+    """
+    return (share + around) / (2 * np.sqrt(np.maximum(around, 1e-12)))
 
 
 @dataclass(frozen=True)
@@ -60,47 +77,43 @@ class Sample:
     """Evenly spread hyperedges, split into the bands Psi_0 and Phi_1, with each section's mean taken out."""
 
     fine: NDArray[np.float32]
+    """Hyperedges x features."""
     smooth: NDArray[np.float32]
+    """Hyperedges x features."""
     sections: NDArray[np.intp]
+    """Each hyperedge's section, in ascending order."""
     section_means: NDArray[np.float64]
-    section_shares: NDArray[np.float64]
+    """Sections x features, over all hyperedges."""
+    section_sizes: NDArray[np.intp]
 
     @property
     def mean(self) -> NDArray[np.float64]:
         """The features' mean over all hyperedges."""
-        return self.section_shares @ self.section_means
+        return np.average(self.section_means, axis=0, weights=self.section_sizes)
 
     def noise(self) -> NDArray[np.float64]:
         """Return each feature's spread in the finest band, or 0 where the feature is constant."""
-        fine, smooth = (np.einsum("ij,ij->j", band, band) / len(band) for band in (self.fine, self.smooth))
-        total = fine + smooth + self.section_shares @ (self.section_means - self.mean) ** 2
-        varies = np.sqrt(total) > _ROUNDING * np.abs(self.mean)
+        fine, mean = mean_squares(self.fine), self.mean
+        between = np.average((self.section_means - mean) ** 2, axis=0, weights=self.section_sizes)
+        total = fine + mean_squares(self.smooth) + between
+        varies = np.sqrt(total) > _ROUNDING * np.abs(mean)
         return np.sqrt(np.maximum(fine, 1e-4 * total)) * varies
 
-    def shifts(
-        self, signals: Signals, centre: NDArray[np.float64], known: NDArray[np.float64] | None = None
-    ) -> NDArray[np.float64]:
-        """Return the technical part of each section's offset from `centre`. Counts of labels have none.
-
-        `known` is features x components: more ways in which tissue varies than these sections show.
-        """
-        offsets = self.section_means - centre
-        shifts, usable = np.zeros_like(offsets), self.noise() > 0
-        for kind in (signals.is_mean, ~signals.is_mean & ~signals.is_count):
-            columns = np.flatnonzero(kind & usable)
-            if len(columns) and offsets[:, columns].any():
-                values = (self.fine + self.smooth).take(columns, axis=1)
-                are_logs = kind is signals.is_mean and self.section_means[:, columns].min() >= 0
-                sensitivity = sensitivity_of_means(centre[columns]) if are_logs else np.ones(len(columns))
-                within = second_moments(values) + (0 if known is None else known[columns] @ known[columns].T)
-                shifts[:, columns] = technical_part(offsets[:, columns], within, sensitivity)
-        return shifts
+    def with_roots(self, is_count: NDArray[np.bool_]) -> "Sample":
+        """Return the sample with the shares of labels put through `root_of_share`. This one is used up."""
+        around = (self.smooth[:, is_count] + self.section_means[:, is_count][self.sections]).clip(0)
+        smooth = np.sqrt(around)
+        self.fine[:, is_count] = root_of_share((around + self.fine[:, is_count]).clip(0), around) - smooth
+        sizes, means = np.bincount(self.sections), self.section_means.copy()
+        means[:, is_count] = np.add.reduceat(smooth, np.cumsum(sizes) - sizes) / sizes[:, None]
+        self.smooth[:, is_count] = smooth - means[:, is_count][self.sections]
+        return replace(self, section_means=means)
 
 
 def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
     """Pass over the features once."""
     n_cells, n_features = signals.tissue.n_cells, len(signals.is_count)
-    share = _sample_size(n_cells, n_features) / n_cells
+    share = sample_size(n_cells, n_features) / n_cells
 
     def summarise(section: Section, tiles: TileMap) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         n = len(section.rows)
@@ -118,23 +131,39 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
         list(tiles(keep))
         return bands, mean
 
-    parts = signals.field.map(signals.as_task(summarise, n_jobs), n_jobs=n_jobs, progress="Sampling features")
+    task = signals.as_task(summarise, n_jobs, roots=False)
+    parts = signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
     bands, means = zip(*(summary for _, summary in parts), strict=True)
     sections = np.repeat(np.arange(len(bands)), [part.shape[1] for part in bands])
-    shares = np.array([len(cells) for cells in signals.tissue.cells]) / n_cells
     fine, smooth = np.concatenate(bands, axis=1)
-    return Sample(fine, smooth, sections, np.stack(means), shares)
+    return Sample(fine, smooth, sections, np.stack(means), np.array(list(map(len, signals.tissue.cells))))
+
+
+def sample_size(n_cells: int, n_features: int) -> int:
+    """Return the number of hyperedges in the sample, before each section's part is rounded up."""
+    return min(n_cells, _SAMPLED_CELLS // 2 if n_features > _MANY_FEATURES else _SAMPLED_CELLS)
 
 
 def sample_bytes(n_cells: int, n_features: int) -> int:
     """Return the memory that the sample and the matrices made from it take."""
-    return 16 * _sample_size(n_cells, n_features) * n_features + 48 * n_features**2
+    return 20 * sample_size(n_cells, n_features) * n_features + 48 * n_features**2
 
 
-def _sample_size(n_cells: int, n_features: int) -> int:
-    return min(n_cells, _SAMPLED_CELLS // 2 if n_features > _MANY_FEATURES else _SAMPLED_CELLS)
+def mean_squares(values: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return each column's mean square."""
+    return np.einsum("ij,ij->j", values, values).astype(np.float64) / len(values)
 
 
-def second_moments(values: NDArray[np.float32]) -> NDArray[np.float64]:
+def second_moments(values: NDArray[np.float32], n_jobs: int | None) -> NDArray[np.float64]:
     """Return the mean outer product of the rows."""
-    return (values.T @ values).astype(np.float64) / len(values)
+    total = np.zeros((values.shape[1],) * 2)
+    for part in ordered_results(
+        lambda rows: values[rows].T @ values[rows], spans(len(values), _ROWS_A_TASK), n_jobs=n_jobs
+    ):
+        total += part
+    return total / len(values)
+
+
+def reciprocal(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return 1 over the values, and 0 for 0: a constant feature counts for nothing."""
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

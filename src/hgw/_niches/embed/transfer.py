@@ -6,24 +6,24 @@ from operator import iadd
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from hgw._hypergraph.features import map_tiles, stored
 from hgw._hypergraph.sections import Section
 from hgw._hypergraph.tiles import Tile
+from hgw._niches.embed.directions import lengths_of, shortening
 from hgw._niches.embed.embedding import Projection, filter_bands, misfit
+from hgw._niches.embed.shifts import technical_shifts
+from hgw._niches.embed.shifts_of_format_1 import shifts_of_format_1
 from hgw._niches.embed.signals import Signals, TileMap, draw_sample
 
-_RIDGE = 0.05
+_RIDGE = 0.05  # of the noise in the finest band; a component that the shared features barely show stays small
 _MARGIN = 1.5  # new sections fit a little worse than those that the map was made from
 
 
+@threadpool_limits.wrap(limits=1)  # BLAS rounds differently with each number of threads
 def embed_query(
-    signals: Signals,
-    projection: Projection,
-    shared: NDArray[np.intp],
-    *,
-    correct_sections: bool,
-    n_jobs: int | None,
+    signals: Signals, projection: Projection, shared: NDArray[np.intp], n_jobs: int | None
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """Return the embedding, and which hyperedges it explains far worse than those of the reference.
 
@@ -33,9 +33,11 @@ def embed_query(
     weights = _without_missing(projection, shared).astype(np.float32)
     sample, n_local = draw_sample(signals, n_jobs), weights.shape[1]
     biology = projection.patterns[shared] * np.sqrt(projection.strengths)
-    origins = centre + (
-        sample.shifts(signals, centre, biology) if correct_sections else 0 * sample.section_means
-    )
+    if projection.units is None:
+        origins = centre + shifts_of_format_1(signals, sample, centre, biology)
+    else:
+        sample, units = sample.with_roots(signals.is_count), projection.units[shared]
+        origins = centre + technical_shifts(signals, sample, centre, units, known=biology, n_jobs=n_jobs)
     # A shallower slide is noisier all over, which is not novelty.
     noise = np.maximum(projection.noise[shared], sample.noise())
     del sample
@@ -58,9 +60,10 @@ def embed_query(
                 centred(columns, section.smooth(tile)), smooth @ patterns[columns].T, noise[columns]
             )
 
+        components *= shortening(lengths_of(components), projection.longest)
         return np.column_stack([components, reduce(iadd, tiles(unexplained))])
 
-    task = signals.as_task(of_section, n_jobs)
+    task = signals.as_task(of_section, n_jobs, roots=projection.units is not None)
     both = signals.field.collect(task, n_local + 1, n_jobs=n_jobs, progress="Projecting features")
     embedding = np.pad(both[:, :-1], [(0, 0), (0, projection.n_context)])
     filter_bands(signals.tissue, embedding, projection, n_jobs)

@@ -1,0 +1,111 @@
+"""How many niches a tissue has.
+
+A further niche is worth having if it sets apart cells that really differ, and if fits agree on it. Cutting a
+gradient in two makes both halves tighter by just what it costs to say which half a cell is in, so it gains little.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hgw._execution.pool import ordered_map
+from hgw._niches.cluster.consensus import Sampler, fit_many
+from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
+
+# The first three were chosen together on the tissues of docs/benchmarks/niches.md, which has their effect.
+_FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below this gains nothing
+_PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
+_WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
+
+_FITS = 40  # for each number; they settle its stability to about 0.02
+_JUDGED_CELLS = 2**14
+_NUMBERS_AT_ONCE = 4  # fixed, so that where the search stops does not depend on the threads
+_HOPELESS = 0.75  # the search stops when all of those score this far below the best
+
+
+@dataclass(frozen=True)
+class Search:
+    """The numbers of niches that were tried, and how each did."""
+
+    n_clusters: NDArray[np.intp]
+    distinctness: NDArray[np.float64]
+    stability: NDArray[np.float64]
+    """The mean adjusted Rand index of single fits with their consensus."""
+
+    @property
+    def score(self) -> NDArray[np.float64]:
+        """What decides between the numbers."""
+        return (
+            self.distinctness
+            - _PRICE_OF_A_NICHE * self.n_clusters
+            + _WORTH_OF_STABILITY * (self.stability - 1)
+        )
+
+    @property
+    def best(self) -> int:
+        """The number with the highest score."""
+        return int(self.n_clusters[self.score.argmax()])
+
+
+def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
+    """Try more and more niches, up to `most`, until they stop paying. The draws are fixed: no seed changes the number.
+
+    The search starts at the number of dimensions that the tissue varies in. Fewer niches would lump unlike
+    neighbourhoods together, however well fits agree on them.
+    """
+    sampler = Sampler(embedding)
+    points, weights = sampler.draw(_JUDGED_CELLS, None, np.random.default_rng(0))
+
+    def judge(n_clusters: int) -> tuple[int, float, float]:
+        fits = fit_many(sampler, n_clusters, _FITS, np.random.default_rng([0, n_clusters]), 1)
+        agreed = fits.agreed()
+        labels = Mixture.fit(fits.points, fits.weights, agreed).predict(points)
+        return (
+            n_clusters,
+            _distinctness(points, weights, labels),
+            _adjusted_rand(fits.overlaps(agreed)).mean(),
+        )
+
+    numbers, judged = _numbers_to_try(_dimensions(points, weights), most), []
+    for start in range(0, len(numbers), _NUMBERS_AT_ONCE):
+        some = numbers[start : start + _NUMBERS_AT_ONCE]
+        judged += ordered_map(judge, some, n_jobs=n_jobs, progress=f"Trying {some[0]} to {some[-1]} niches")
+        search = Search(*map(np.array, zip(*judged, strict=True)))
+        if search.score[start:].max() < search.score.max() - _HOPELESS:
+            break
+    return search
+
+
+def _distinctness(points: Floats, weights: Floats, labels: NDArray[np.intp]) -> float:
+    """Return by how much the `labels` shrink the log determinant of the points' covariance, less their entropy."""
+    weights = weights / weights.sum(dtype=np.float64)
+    centred = points - weights @ points
+    total = (centred.T * weights) @ centred
+    memberships = one_hot(np.unique(labels, return_inverse=True)[1], len(np.unique(labels))) * weights
+    shares, sums = memberships.sum(axis=1), memberships @ centred
+    within = total - (sums.T / shares) @ sums
+    floor = (_FINEST_VARIANCE * np.trace(total) or 1) * np.eye(len(total))
+    shrinkage = np.linalg.slogdet(total + floor)[1] - np.linalg.slogdet(within + floor)[1]
+    return float(shrinkage + shares @ np.log(shares))
+
+
+def _dimensions(points: Floats, weights: Floats) -> int:
+    """Return the number of equally strong components that the variance is spread over (the participation ratio)."""
+    covariance = np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))
+    return round(np.trace(covariance) ** 2 / ((covariance**2).sum() or 1))
+
+
+def _numbers_to_try(fewest: int, most: int) -> list[int]:
+    """Return every number up to 10, then numbers a tenth or more apart, which is as finely as they can be told."""
+    numbers = [2]
+    while numbers[-1] < most:
+        numbers.append(min(most, numbers[-1] + 1 + numbers[-1] // 10))
+    return [number for number in numbers if number >= min(fewest, most)]
+
+
+def _adjusted_rand(overlaps: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the index of each table of shares in a stack, for infinitely many cells."""
+    both = (overlaps**2).sum(axis=(1, 2))
+    first, second = ((overlaps.sum(axis=axis) ** 2).sum(axis=1) for axis in (1, 2))
+    return (both - first * second) / np.maximum((first + second) / 2 - first * second, 1e-12)

@@ -1,0 +1,127 @@
+"""How far the embedding smooths, and how much of each wavelet band it keeps.
+
+Which cell happens to lie where is noise. Its share of each band is known from sending white noise through the
+tissue's own walk, and the rest of a band's energy is structure.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hgw._hypergraph.features import Block, map_tiles
+from hgw._hypergraph.sections import Section, Tissue
+from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
+
+_SCALES = (0, 1, 2, 4, 8, 16, 32)  # steps of the walk; in the plane they average 7, 19, 30, 52, ... 340 cells
+LARGEST_NEIGHBORHOOD = 300  # cells; about what the last scale averages
+_FOCAL_CELLS = 80  # an average over more cells than this blurs an islet or a plaque away
+_LEAST_SIGNAL_TO_NOISE = 4  # below this, smoothing goes on past `_FOCAL_CELLS`
+_MOST_LOSS = 0.2  # a scale that takes this share of the structure away is wider than the structures are
+_LEADING = 3  # the components by which structure is judged
+_NOISE_FACTOR = 2  # neighbours share some of their noise, so it counts double in a band's weight
+
+
+@dataclass(frozen=True)
+class Energies:
+    """Mean squares of signals, with the signals along the last axis."""
+
+    levels: NDArray[np.float64]
+    """Scales x signals: of the signal smoothed to each scale."""
+    bands: NDArray[np.float64]
+    """One row fewer: of the difference between one level and the next."""
+
+
+class WhiteNoise:
+    """What the walk does to hyperedges' means of independent values with a variance of 1."""
+
+    def __init__(self, patch: Section) -> None:
+        white = new_tile(len(patch.rows))
+        white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
+        self.patch, self._means = patch, patch.mean(white)
+        first = self.energies(2)
+        self.in_hyperedge, self.in_finest_band = float(first.levels[0]), max(float(first.bands[0]), 1e-12)
+
+    def energies(self, n_scales: int) -> Energies:
+        """Return the noise at the first scales. That of a level is 1 over the number of cells that it averages."""
+        levels, bands = _energies(self.patch, self._means, _SCALES[:n_scales])
+        return Energies(levels.mean(axis=1), bands.mean(axis=1).clip(1e-12))
+
+    def until_fewer_than(self, left: float) -> Energies:
+        """Return the noise up to the first scale that leaves less than `left` of it, or that covers the patch."""
+        for n_scales in range(min(5, len(_SCALES)), len(_SCALES) + 1):
+            if (noise := self.energies(n_scales)).levels[-1] < left:
+                break
+        is_last = (noise.levels[1:] < left) | (noise.levels[1:] > 0.9 * noise.levels[:-1])
+        n_bands = int(is_last.argmax()) + 1 if is_last.any() else len(is_last)
+        return Energies(noise.levels[: n_bands + 1], noise.bands[:n_bands])
+
+
+def weigh_by_structure(
+    tissue: Tissue, components: list[Block], white: WhiteNoise, signal_to_noise: float, n_jobs: int | None
+) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
+    """Return the scales, the weights (bands x components) and about the variance that they leave each component.
+
+    `signal_to_noise` is that of the leading components in a single cell.
+    """
+    enough = signal_to_noise / _LEAST_SIGNAL_TO_NOISE
+    noise = white.until_fewer_than(min(enough, 1 / _FOCAL_CELLS))
+    is_needed = (noise.levels[1:] >= 1 / _FOCAL_CELLS) | (noise.levels[:-1] >= enough)
+    found = _measure(tissue, components, _SCALES[: 1 + max(1, is_needed.sum())], n_jobs)
+
+    cell_noise = found.bands[0] / noise.bands[0]
+    structure = (found.levels - np.outer(noise.levels[: len(found.levels)], cell_noise)).clip(0)
+    leading = structure[:, :_LEADING].sum(axis=1)
+    is_too_wide = (leading[1:] < (1 - _MOST_LOSS) * leading[:-1]) & (
+        noise.levels[: len(leading) - 1] < enough
+    )
+    n_bands = min(int(np.append(is_too_wide, True).argmax()), is_needed.sum())
+
+    in_noise = np.outer(noise.bands[:n_bands], cell_noise)
+    in_structure = (found.bands[:n_bands] - in_noise).clip(0)
+    weights = in_structure / (in_structure + _NOISE_FACTOR * in_noise + 1e-30)
+    variances = found.levels[n_bands] + (weights * -np.diff(found.levels[: n_bands + 1], axis=0)).sum(axis=0)
+    return np.array(_SCALES[: n_bands + 1]), np.vstack([weights, np.ones(len(variances))]), variances
+
+
+def weigh_for_size(white: WhiteNoise, n_cells: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Return the scales, and the weight of each band, that average about `n_cells`."""
+    noise = white.until_fewer_than(1 / n_cells)
+    # The noise that is left if a share of the last band is added back to the last level.
+    shares, (finer, coarser), band = np.linspace(0, 1, 101), noise.levels[-2:], noise.bands[-1]
+    left = coarser + shares * (finer - coarser - band) + shares**2 * band
+    weights = np.zeros(len(noise.levels))
+    weights[-2:] = shares[np.abs(left - 1 / n_cells).argmin()], 1
+    return np.array(_SCALES[: len(weights)]), weights
+
+
+def smoothed(section: Section, tile: Tile, scales: NDArray[np.intp] | tuple[int, ...]) -> Iterator[Tile]:
+    """Yield the tile smoothed to each scale."""
+    for steps in np.diff(scales, prepend=0):
+        tile = section.smooth(tile, steps)
+        yield tile
+
+
+def _measure(
+    tissue: Tissue, components: list[Block], scales: tuple[int, ...], n_jobs: int | None
+) -> Energies:
+    def of_section(section: Section) -> NDArray[np.float64]:
+        def of_tile(columns: slice, tile: Tile) -> NDArray[np.float64]:
+            return len(tile) * np.vstack(_energies(section, tile, scales))[:, : columns.stop - columns.start]
+
+        return np.hstack(list(map_tiles(of_tile, components, section, n_jobs=n_jobs)))
+
+    total = np.asarray(sum(tissue.map(of_section, n_jobs=n_jobs, progress="Measuring bands")))
+    return Energies(*np.split(total / tissue.n_cells, [len(scales)]))
+
+
+def _energies(
+    section: Section, tile: Tile, scales: tuple[int, ...]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    levels, bands = [column_means(tile, None, True)], []
+    for finer, coarser in pairwise(smoothed(section, tile, scales)):
+        levels.append(column_means(coarser, None, True))
+        bands.append(column_means(finer, coarser, True))
+    return np.array(levels), np.reshape(bands, (-1, WIDTH))

@@ -1,0 +1,168 @@
+"""The combinations of features in which neighbouring cells resemble each other, beyond what chance gives.
+
+The covariance of the hyperedges is that of the tissue's structure plus that of the noise, which the finest band
+shows alone. Their difference is the covariance of the structure, and the directions are its leading eigenvectors.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+
+from hgw._hypergraph.features import map_tiles, stored
+from hgw._hypergraph.tiles import Tile
+from hgw._niches.embed.bands import WhiteNoise
+from hgw._niches.embed.signals import Sample, Signals, mean_squares, reciprocal, second_moments
+
+_LABEL_UNIT = 0.25  # of the root of a share; a common label then weighs as much as a gene of twice the spread
+_RAREST_SHARE = (
+    0.05  # one cell in those that a root is taken over; the root treats rarer labels like this one
+)
+_SIGNED = 0.1  # with this share of negative values, features are z-scores, residuals or components
+_LONGEST = (
+    2.5  # times the median length; longer vectors are shortened, so that a few odd spots take no direction
+)
+_LEAST_VARIANCE_KEPT = 0.05  # of a component that chance explains; more niches may still be asked of it
+_KRYLOV_WIDTH = 4  # these two find the largest eigenvalue of noise to a few percent
+_KRYLOV_STEPS = 5
+
+
+@dataclass(frozen=True)
+class Directions:
+    """Orthogonal directions in the features' units, strongest first."""
+
+    vectors: NDArray[np.float64]
+    """Features x components. The components' finest bands have a mean variance of 1."""
+    reliability: NDArray[np.float64]
+    """What to multiply each component by for the part of it that chance explains."""
+    longest: float
+    """The length to which a hyperedge's vector of components is shortened."""
+    signal_to_noise: float
+    """The variance of the two leading components' structure, over that of their noise in a single cell."""
+
+
+def feature_units(signals: Signals, sample: Sample, white: WhiteNoise) -> NDArray[np.float64]:
+    """Return what each feature is divided by: its spread among single cells, or 0 if it is constant.
+
+    Values that were scaled already keep their proportions, or the last principal component would count as much as
+    the first.
+    """
+    noise = sample.noise()
+    averaged_out = noise**2 / white.in_finest_band * max(0.0, 1 - white.in_hyperedge)
+    variances = np.maximum(mean_squares(sample.fine + sample.smooth) + averaged_out, noise**2)
+    if (genes := signals.is_mean & (noise > 0)).any():
+        some = slice(None, None, 1 + len(sample.fine) // 1024)
+        values = sample.fine[some] + sample.smooth[some] + sample.section_means[sample.sections[some]]
+        if (values[:, genes] < -1e-3 * noise[genes]).mean() > _SIGNED:
+            variances[genes] = variances[genes].mean()
+    variances[signals.is_count] = (2 * _LABEL_UNIT) ** 2 * sample.mean[signals.is_count].clip(_RAREST_SHARE)
+    return np.sqrt(variances) * (noise > 0)
+
+
+def units_of_roots(units: NDArray[np.float64], is_count: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return the units for a sample whose shares of labels have been rooted."""
+    return np.where(is_count & (units > 0), _LABEL_UNIT, units)
+
+
+def compare_with_chance(
+    sample: Sample, units: NDArray[np.float64], white: WhiteNoise, n_jobs: int | None
+) -> tuple[float, float]:
+    """Return the variance of the strongest structure within sections, and that after shuffling.
+
+    The shuffle deals the sample's noise out to the cells of a patch of the tissue, and takes hyperedges' means again.
+    """
+    values, fine, _ = _in_units(sample.smooth, sample.fine, units)
+    found, its_error = _strongest_structure(values, fine, white)
+
+    patch, n_rows = white.patch, len(white.patch.rows)
+    # By rank, and not by row, so that the shuffle does not depend on the order of the sections.
+    order = np.argsort(np.einsum("ij,ij->i", fine, fine))[np.random.default_rng(0).permutation(len(fine))]
+    cells = fine[order[:n_rows]] / np.float32(np.sqrt(white.in_finest_band))
+    values, fine = values[:n_rows], fine[:n_rows]
+
+    def shuffle(columns: slice, tile: Tile) -> None:
+        means, width = patch.mean(tile), columns.stop - columns.start
+        values[:, columns] = means[:, :width]
+        fine[:, columns] = (means - patch.smooth(means))[:, :width]
+
+    list(map_tiles(shuffle, stored(cells, cells.shape[1]), patch, n_jobs=n_jobs))
+    by_chance, error = _strongest_structure(values, fine, white)
+    # With few features one shuffle may come out near 0, which says little about the next.
+    return found, max(by_chance, error, its_error, 1e-12)
+
+
+def find_directions(
+    smooth: NDArray[np.float32],
+    fine: NDArray[np.float32],
+    units: NDArray[np.float64],
+    white: WhiteNoise,
+    by_chance: float,
+    n_comps: int,
+    n_jobs: int | None,
+) -> Directions:
+    """Return up to `n_comps` directions, from the centred bands Phi_1 and Psi_0 of a sample."""
+    values, fine, longest = _in_units(smooth, fine, units)
+    values -= values.mean(axis=0)
+    total, noise = second_moments(values, n_jobs), second_moments(fine, n_jobs)
+    structure, n = total - white.in_hyperedge / white.in_finest_band * noise, len(units)
+    variances, vectors = eigh(structure, subset_by_index=[max(0, n - n_comps), n - 1])
+    # Repeated or constant features leave directions that hold only rounding.
+    totals = (total @ vectors * vectors).sum(axis=0)
+    kept = np.flatnonzero(totals >= 1e-6 * totals.max())[::-1]
+    variances, vectors = variances[kept], vectors[:, kept]
+    vectors *= np.sign(vectors[np.abs(vectors).round(4).argmax(axis=0), np.arange(len(kept))])
+
+    in_finest_band = (noise @ vectors * vectors).sum(axis=0) + 1e-6 * totals.max() + 1e-30
+    scale = 1 / np.sqrt(in_finest_band.mean())
+    return Directions(
+        vectors * reciprocal(units)[:, None] * scale,
+        np.sqrt((1 - by_chance / variances.clip(by_chance)).clip(_LEAST_VARIANCE_KEPT)),
+        longest * scale,
+        float(np.mean((variances / in_finest_band)[:2].clip(0)) * white.in_finest_band),
+    )
+
+
+def shortening(lengths: NDArray[np.floating], longest: float) -> NDArray[np.float32]:
+    """Return the column of factors that shortens vectors of these `lengths` to the `longest`."""
+    return np.minimum(1, longest / np.maximum(lengths, 1e-20), dtype=np.float32)[:, None]
+
+
+def lengths_of(rows: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Return the length of each row."""
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def _in_units(
+    smooth: NDArray[np.float32], fine: NDArray[np.float32], units: NDArray[np.float64]
+) -> tuple[NDArray[np.float32], NDArray[np.float32], float]:
+    """Return the hyperedges and their finest band in `units` and shortened, with the longest length allowed."""
+    per_unit = reciprocal(units).astype(np.float32)
+    values, fine = smooth * per_unit, fine * per_unit
+    of_smooth = lengths_of(values)
+    values += fine
+    lengths = lengths_of(values)
+    longest = _LONGEST * float(np.median(lengths)) or np.inf
+    factors = shortening(np.maximum(lengths, of_smooth), longest)
+    values *= factors
+    fine *= factors
+    return values, fine, longest
+
+
+def _strongest_structure(
+    values: NDArray[np.float32], fine: NDArray[np.float32], white: WhiteNoise
+) -> tuple[float, float]:
+    """Return the largest eigenvalue of the structure's covariance, and its standard error if all is noise.
+
+    A few products with the sample give it, where the covariance itself would cost the square of the features.
+    """
+    noise_factor = np.float32(white.in_hyperedge / white.in_finest_band)
+    blocks = [np.random.default_rng(0).standard_normal((values.shape[1], _KRYLOV_WIDTH), np.float32)]
+    for _ in range(_KRYLOV_STEPS):
+        product = values.T @ (values @ blocks[-1]) - noise_factor * (fine.T @ (fine @ blocks[-1]))
+        blocks.append(np.linalg.qr(product)[0])
+    basis = np.linalg.qr(np.hstack(blocks))[0]
+    total, noise = second_moments(values @ basis, 1), noise_factor * second_moments(fine @ basis, 1)
+    n_independent = len(values) * white.in_hyperedge
+    error = np.linalg.eigvalsh(noise)[-1] * np.sqrt(2 / n_independent)
+    return float(np.linalg.eigvalsh(total - noise)[-1]), float(error)
