@@ -222,7 +222,6 @@ def test_ids_positions_shapes_scores_and_clusters_are_no_genes(read):
         "NCF1",
         "HLA class I",
         "Collagen type IV",
-        "CD3_mean",
         "mt-Nd1",
     ]
     rest = ["doublet_score", "RNA_snn_res.0.5", "leiden_0.5", "UMAP1", "nCount_Xenium", "log1p_total_counts", "x_tile",
@@ -246,6 +245,18 @@ def test_coordinates_on_the_slide_come_before_those_in_the_field(read):
     adata = read({"x": X % 100, "y": Y % 100, "x_global_px": X, "y_global_px": Y, "CD8": CD8})
     np.testing.assert_array_equal(adata.obsm["spatial"].T, [X, Y])
     assert (list(adata.var_names), dict(adata.uns)) == (["CD8"], {"spatial_unit": "px"})
+
+
+def test_a_plain_table_gives_one_statistic_of_each_marker(read):
+    adata = read(markers("{}_mean", "{}_max", "{} std dev") | others("Max", "CD4 (median)", "CD3_median"))
+    assert list(adata.var_names) == ["CD8_mean", "Ki67_mean", "Max", "CD4 (median)", "CD3_median"]
+    genes = [f"G{number}" for number in range(20)]
+    assert list(read(others(*genes, "Mean.DAPI", "Max.DAPI")).var_names) == genes
+
+
+def test_stains_are_marked_as_proteins_and_counted_copies_are_not(read):
+    adata = read(HALO | {"CD8 Cell Intensity": CD8.round(), "Ifng Copies": NUMBERS})
+    assert adata.var["feature_types"].to_dict() == {"CD8": "Protein Expression", "Ifng": "Gene Expression"}
 
 
 def test_rs_row_numbers_are_no_coordinate(read):

@@ -385,7 +385,8 @@ def test_the_public_folders_that_r_saved_again(public_data):
     assert visium.obsm["spatial"][0].tolist() == [19828, 3932]
     header = pd.read_csv(vendor / "cosmx_protein" / "S01_exprMat_file.csv", nrows=0).columns[2:-2]
     markers = [name for name in header if not name.startswith("Channel-")]
-    assert list(hgw.io.read(vendor / "cosmx_protein").var_names) == markers
+    types = hgw.io.read(vendor / "cosmx_protein").var["feature_types"]
+    assert types.to_dict() == dict.fromkeys(markers, "Protein Expression")
 
 
 def test_the_public_starmap_volume(public_data):

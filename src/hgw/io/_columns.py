@@ -69,6 +69,7 @@ _TALLY = re.compile(
     re.IGNORECASE,
 )
 _ALONG_AN_AXIS = re.compile(r"[xyz][_. ](?![rd]na)", re.IGNORECASE)  # Y_RNA is a gene
+_STATISTICS = frozenset(["mean", "median", "sum", "min", "max", "sd", "std", "stdev", "dev", "variance"])
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _SAID_TWICE = re.compile(r"^(.+)[:.]\1$")  # CODEX heads its columns `X:X`, which R turns into `X.X`
 
@@ -91,6 +92,14 @@ def is_annotation(name: str) -> bool:
         return True
     words = map(str.casefold, _WORD_BREAK.split(name))
     return not _WORDS.isdisjoint([folded, *words]) or bool(_NUMBERED.fullmatch(folded) or _TALLY.match(name))
+
+
+def split_statistic(name: str) -> tuple[str, str] | None:
+    """Return the marker and the statistic in a name such as `CD8_mean` or `Max.DAPI`."""
+    words = [word.casefold() for word in _WORD_BREAK.split(name)]
+    marker = "".join(word for word in words if word not in _STATISTICS)
+    statistic = "".join(word for word in words if word in _STATISTICS)
+    return (marker, statistic) if statistic and marker and not marker.isdecimal() else None
 
 
 def unit_of(name: str) -> str | None:

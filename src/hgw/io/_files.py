@@ -32,7 +32,7 @@ def decoding(kind: str) -> Iterator[None]:
     """Wrap a library's reading of a file. Each has errors of its own for bytes that make no sense."""
     try:
         yield
-    except (MemoryError, PermissionError, UnreadableError, Warning):
+    except (MemoryError, PermissionError, UnreadableError):
         raise
     except Exception as error:
         # anndata notes which element it was reading.

@@ -16,7 +16,7 @@ from hgw._data.inputs.controls import is_control, report_controls
 from hgw.io._columns import MICRONS, PIXELS, find
 from hgw.io._files import decoding, gunzipped, naming
 from hgw.io._joins import id_columns, match_cells
-from hgw.io._matrix import assemble, describe_space
+from hgw.io._matrix import FEATURE_TYPES, STAIN, assemble, describe_space
 from hgw.io._roles import TableOptions
 from hgw.io._table import read_sheet, read_table
 from hgw.io._tenx import read_h5, read_mtx
@@ -73,7 +73,7 @@ def read_run(
     if not is_filtered and "in_tissue" in positions.obs:
         is_kept &= positions.obs["in_tissue"].to_numpy()[match.rows] != 0
     is_dropped = is_control(adata.var)
-    if "feature_types" not in adata.var:
+    if FEATURE_TYPES not in adata.var:
         is_dropped &= ~np.asarray(adata.var_names.str.fullmatch(_KEPT_CONTROLS), bool)
     report_controls(adata.var_names[is_dropped])
     if not is_kept.all() or is_dropped.any():
@@ -124,6 +124,8 @@ def _read_cosmx(counts: list[Path], cells: Path, options: TableOptions) -> tuple
     adata = _read_counts(counts[0], options)
     for table, path in [(adata, counts[0]), (positions, cells)]:
         _name_by_field(table, path)
+    if "assay_type" in positions.obs and set(positions.obs["assay_type"]) == {"protein"}:
+        adata.var[FEATURE_TYPES] = STAIN
     # Cell 0 of each field of view collects the transcripts outside cells.
     is_cell = ~adata.obs_names.str.endswith("_0")
     return (adata if is_cell.all() else adata[is_cell].copy()), positions

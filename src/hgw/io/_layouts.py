@@ -7,9 +7,11 @@ from functools import cache
 
 from hgw.io._columns import MICRONS, PIXELS, fold
 
+COPIES = "copies"
+"""The statistic for molecules of RNA that were counted in an image."""
 _WHOLE_CELL = frozenset(["cell", "entirecell", "wholecell"])
-# One statistic is taken for each marker: the first of these that the export has. Copies are counted RNA.
-_STATISTICS = ("copies", "", "mean", "median", "sum", "total", "integrated")
+# One statistic is taken for each marker: the first of these that the export has.
+_STATISTICS = (COPIES, "", "mean", "median", "sum", "total", "integrated")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Layout:
     """The unit of the coordinates, where their names do not state it: the first whose pattern matches."""
     is_flat: bool = False
     """Whether any z is only the plane of best focus."""
+    has_stains: bool = True
+    """Whether its measurements are known to be intensities of stains, unless they are `COPIES`."""
     observation: str | None = "cell"
 
 
@@ -48,7 +52,7 @@ _HALO_MEASUREMENT = (
 )
 _CYCLE = r"cyc ?\d+ ?ch ?\d+"
 
-PLAIN = Layout("table", signs=(), measurements=(), observation=None)
+PLAIN = Layout("table", signs=(), measurements=(), has_stains=False, observation=None)
 LAYOUTS = (
     Layout(
         "QuPath",
@@ -124,6 +128,7 @@ LAYOUTS = (
         signs=("centroid 0", "centroid 1", "centroid 2"),
         axes=("centroid 2", "centroid 1", "centroid 0"),
         measurements=(_ANY_NAME,),
+        has_stains=False,
         images=("image",),
         units=_ALWAYS_PIXELS,
     ),
@@ -132,6 +137,7 @@ LAYOUTS = (
         signs=("centroid 0", "centroid 1"),
         axes=("centroid 1", "centroid 0"),
         measurements=("(?P<marker>.+?)(_(?P<compartment>nuclear))?",),
+        has_stains=False,
         images=("image", "fov"),
         units=_ALWAYS_PIXELS,
     ),
@@ -139,6 +145,7 @@ LAYOUTS = (
         "Slide-seq",
         signs=("xcoord", "ycoord", "barcodes?"),
         measurements=(_ANY_NAME,),
+        has_stains=False,
         observation="spot",
     ),
 )

@@ -16,6 +16,8 @@ SECTION, INPUT, ORIGINAL_ID = "section", "input", "original_id"
 """The columns of `obs` that reading writes."""
 UNIT, OBSERVATION, PIXEL_SIZE = "spatial_unit", "spatial_observation", "spatial_pixel_size"
 """The keys of `uns` that it writes."""
+FEATURE_TYPES, STAIN = "feature_types", "Protein Expression"
+"""The column of `var`, and its value for intensities, as 10x Genomics names them."""
 _DENSE_ABOVE = 0.5  # where CSR takes more memory than an array
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -49,76 +50,100 @@ class Roles:
     """With their names, which in a layout are only a part of the columns' names."""
     named_genes: frozenset[int] = frozenset()
     """Those that the user listed."""
+    stains: frozenset[int] = frozenset()
+    """Those that are known to hold intensities."""
     layout: Layout = layouts.PLAIN
     unit: str | None = None
+
+
+@dataclass(frozen=True)
+class _Markers:
+    """The columns that could be genes."""
+
+    names: dict[int, str]
+    passed_over: frozenset[int] = frozenset()
+    """Other measurements of those markers."""
+    stains: frozenset[int] = frozenset()
 
 
 def assign_roles(table: Table, options: TableOptions, *, has_genes: bool) -> Roles:
     """Return the roles: as the user named them, else as the layout has them, else by their usual names."""
     names, layout = table.names, layouts.recognise(table.names)
     asked = {place for name in options.annotations for place in columns.matches(name, names)}
-    markers, other_measurements = _find_markers(table, layout, asked) if has_genes else ({}, set())
-    named = _named_genes(options.genes if has_genes else (), names, markers)
+    markers = _find_markers(table, layout, asked) if has_genes else _Markers({})
+    named = _named_genes(options.genes if has_genes else (), names, markers.names)
     # R calls its row numbers X when it reads its own file back.
-    row_names = [
-        place
-        for place, name in enumerate(names)
-        if name == "X" and "x" in names and _rises(table.top[:, place])
-    ]
-    axes = find_axes(names, layout, options.coordinates, {*named, *asked, *row_names})
-    on_axes = {place for axis in axes for place in axis}
-    free = [
-        place for place in range(len(names)) if not (place in named or place in asked or place in on_axes)
-    ]
+    is_from_r = {"X", "x"} <= set(names) and _rises(table.top[:, names.index("X")])
+    taken = {*named, *asked, *([names.index("X")] if is_from_r else [])}
+    axes = find_axes(names, layout, options.coordinates, taken)
+    taken.update(place for axis in axes for place in axis)
+    free = [place for place in range(len(names)) if place not in taken]
     ids = _find_ids(table, free)
     guessed = {
-        place: markers[place]
+        place: markers.names[place]
         for place in free
-        if place in markers and place != ids and not (axes and columns.is_coordinate(names[place]))
+        if place in markers.names and place != ids and not (axes and columns.is_coordinate(names[place]))
     }
     # A column without a name that only counts the rows says nothing.
-    counters = [
-        p for p in free if columns.fold(names[p]) in columns.ROW_NUMBERS and counts_rows(table.top[:, p])
-    ]
-    used = {ids, *on_axes, *named, *guessed, *counters, *other_measurements}
+    unnamed = [place for place in free if columns.fold(names[place]) in columns.ROW_NUMBERS]
+    counters = [place for place in unnamed if counts_rows(table.top[:, place])]
+    used = {ids, *chain(*axes), *named, *guessed, *counters, *markers.passed_over}
     return Roles(
         annotations=[place for place in range(len(names)) if place not in used],
         ids=ids,
         axes=axes,
         genes=dict(sorted((guessed | named).items())),
         named_genes=frozenset(named),
+        stains=markers.stains,
         layout=layout,
         unit=find_unit(names, layout, axes, are_named=bool(options.coordinates)),
     )
 
 
-def _find_markers(table: Table, layout: Layout, asked: set[int]) -> tuple[dict[int, str], set[int]]:
-    """Return the columns that could be genes, with their names, and other measurements of those markers."""
+def _find_markers(table: Table, layout: Layout, asked: set[int]) -> _Markers:
     numeric = {
-        place: name
-        for place, name in enumerate(table.names)
-        if table.holds_numbers[place] and place not in asked
+        place: table.names[place]
+        for place in np.flatnonzero(table.holds_numbers).tolist()
+        if place not in asked
     }
     plain = {place: name for place, name in numeric.items() if not columns.is_annotation(name)}
-    if layout is layouts.PLAIN:
-        return plain, set()
     parsed = {
         place: found for place, name in numeric.items() if (found := layouts.parse_measurement(layout, name))
     }
     measurements = {
         place: found for place, found in parsed.items() if not columns.is_annotation(found.marker)
     }
-    markers = layouts.choose_markers(measurements)
-    is_flag = [len(set(column) - set(MISSING)) <= 2 for column in table.top.T]
-    unexplained = [
+    chosen = layouts.choose_markers(measurements)
+    if not chosen or _count_unexplained(table, plain.keys() - parsed.keys()) > len(parsed):
+        return _Markers(_without_summaries(plain))  # it is no export, or the user has renamed or added much
+    markers = {measurements[place].marker for place in chosen}
+    alike = {place for place, found in measurements.items() if found.marker in markers}
+    stains = {
+        place for place in alike if layout.has_stains and measurements[place].statistic != layouts.COPIES
+    }
+    return _Markers(chosen, frozenset(alike - chosen.keys()), frozenset(stains))
+
+
+def _count_unexplained(table: Table, places: set[int]) -> int:
+    """Count the columns that are neither coordinates nor flags, of which exports have many."""
+    return sum(
+        len(set(table.top[:, place]) - set(MISSING)) > 2 and not columns.is_coordinate(table.names[place])
+        for place in places
+    )
+
+
+def _without_summaries(names: dict[int, str]) -> dict[int, str]:
+    """Leave out `CD8_max` beside `CD8_mean`, and a few such as `Mean.DAPI` among many genes."""
+    summaries = {place: found for place, name in names.items() if (found := columns.split_statistic(name))}
+    if len(summaries) <= _MOST_ODD_COLUMNS * len(names):
+        return {place: name for place, name in names.items() if place not in summaries}
+    averaged = {marker for marker, statistic in summaries.values() if statistic == "mean"}
+    others = {
         place
-        for place, name in plain.items()
-        if place not in parsed and not columns.is_coordinate(name) and not is_flag[place]
-    ]
-    if not markers or len(unexplained) > len(parsed):  # the user has renamed or added most of the columns
-        return plain, set()
-    taken = {measurements[place].marker for place in markers}
-    return markers, {place for place, found in measurements.items() if found.marker in taken} - set(markers)
+        for place, (marker, statistic) in summaries.items()
+        if marker in averaged and statistic != "mean"
+    }
+    return {place: name for place, name in names.items() if place not in others}
 
 
 def _named_genes(genes: Sequence[str], names: list[str], markers: dict[int, str]) -> dict[int, str]:

@@ -20,7 +20,7 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 
 from hgw._data.inputs.arguments import listing
-from hgw.io._files import decoding, gunzipped, is_gzipped
+from hgw.io._files import UnreadableError, decoding, gunzipped, is_gzipped
 from hgw.io._values import as_text, clean, looks_numeric, mostly_numeric
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet", ".xlsx")
@@ -206,13 +206,13 @@ def _text_rows(path: Path, sep: str) -> Iterator[Row]:
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[str]]:
     opener = gzip.open if is_gzipped(path) else open
-    try:
-        with decoding("text table"), opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+    with decoding("text table"), opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+        try:
             yield file
-    except ValueError as error:
-        if isinstance(error.__cause__, UnicodeDecodeError):
-            raise ValueError("The file's encoding is not UTF-8. Save it as 'CSV UTF-8'.") from error
-        raise
+        except UnicodeDecodeError as error:
+            raise UnreadableError("The file's encoding is not UTF-8. Save it as 'CSV UTF-8'.") from error
+        except csv.Error as error:
+            raise UnreadableError(f"This is not a table, or a quote is left open: {error}.") from error
 
 
 def _arrow_batches(

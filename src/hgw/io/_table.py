@@ -19,7 +19,7 @@ from hgw.io import _columns as columns
 from hgw.io import _layouts as layouts
 from hgw.io._files import naming
 from hgw.io._joins import add_cells, id_columns
-from hgw.io._matrix import SECTION, assemble, stack, thin
+from hgw.io._matrix import FEATURE_TYPES, SECTION, STAIN, assemble, stack, thin
 from hgw.io._roles import FEWEST_IDS, Roles, TableOptions, assign_roles, refuse_odd_columns
 from hgw.io._rows import Block, Table, open_table
 from hgw.io._values import MISSING, NumberReader, as_annotation, as_names, as_text, looks_numeric
@@ -47,7 +47,7 @@ def read_table(path: Path, options: TableOptions, known_ids: Sequence[pd.Index] 
             )
         options = replace(options, annotations=[*options.annotations, *_shared_ids(table, known_ids)])
         roles = assign_roles(table, options, has_genes=True)
-        if roles.layout is layouts.PLAIN and not roles.named_genes:
+        if not (roles.stains or roles.named_genes):
             refuse_odd_columns(table, list(roles.genes))
         adata = _read_cells(table, roles, options, refuse_totals=True)
     if options.genes_as_rows is None and not roles.axes:
@@ -251,6 +251,8 @@ def _read_cells(table: Table, roles: Roles, options: TableOptions, *, refuse_tot
     var = pd.DataFrame(index=pd.Index(list(roles.genes.values()), dtype=object))
     if any(names[place] != gene for place, gene in roles.genes.items()):
         var["column"] = np.array([names[place] for place in roles.genes], object)
+    if roles.stains:
+        var[FEATURE_TYPES] = [STAIN if place in roles.stains else "Gene Expression" for place in roles.genes]
     adata = assemble(stack(scan.expression), obs, var, points, roles.unit, roles.layout.observation)
     return adata if is_measured.all() else adata[is_measured].copy()
 
