@@ -78,6 +78,11 @@ def write_merscope(folder):
     (folder / "region_0_cell_metadata.csv").write_text(cells[::-1].to_csv().replace("\n", ",\n") + ",,,,\n")
 
 
+def write_numbered_merscope(folder):
+    pd.DataFrame(COUNTS[:, :2], columns=["A", "B"]).to_csv(folder / "cell_by_gene.csv")
+    pd.DataFrame({"center_x": [1, 3, 5], "center_y": [2, 4, 6]}).to_csv(folder / "cell_metadata.csv")
+
+
 def write_new_merscope(folder):
     (folder / "cell_by_gene.csv").write_text("cell,A,B\n11,1,0\n12,2,3\n13,0,4\n")
     (folder / "cell_metadata.csv").write_text(
@@ -155,6 +160,7 @@ def as_on_geo(write):
     [
         write_cosmx,
         write_merscope,
+        write_numbered_merscope,
         write_xenium,
         lambda folder: write_xenium(folder, [b"aa-1", b"ab-1", b"ac-1"]),
         write_visium,

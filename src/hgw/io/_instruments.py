@@ -15,7 +15,7 @@ from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.controls import is_control, report_controls
 from hgw.io._columns import MICRONS, PIXELS, find
 from hgw.io._files import decoding, gunzipped, naming
-from hgw.io._joins import id_columns, match_cells
+from hgw.io._joins import id_columns, match_cells, match_indexes
 from hgw.io._matrix import FEATURE_TYPES, STAIN, assemble, describe_space
 from hgw.io._roles import TableOptions
 from hgw.io._table import read_sheet, read_table
@@ -57,7 +57,8 @@ def read_run(
     """
     adata, positions = instrument.read(counts, cells, options)
     with naming(cells.name):
-        match = match_cells(adata.obs, positions.obs)
+        # Some instruments number their cells from 0, which would otherwise pass for numbers of rows.
+        match = match_cells(adata.obs, positions.obs) or match_indexes(adata.obs, positions.obs)
     if match is None:
         raise ValueError(f"{counts[0].name} and {cells.name} have no column of ids in common.")
     is_kept = match.rows >= 0

@@ -42,7 +42,7 @@ def match_cells(cells: pd.DataFrame, sheet: pd.DataFrame) -> Match | None:
     The match lacks some cells if the tables have ids that do not all agree.
     """
     both_have_ids = _has_ids(cells) and _has_ids(sheet)
-    by_index = _match_indexes(cells, sheet) if both_have_ids else None
+    by_index = match_indexes(cells, sheet) if both_have_ids else None
     if by_index is not None and by_index.n_found == len(cells):
         return by_index
     matches = [] if by_index is None else [by_index]
@@ -100,7 +100,7 @@ def _has_ids(obs: pd.DataFrame) -> bool:
     )
 
 
-def _match_indexes(cells: pd.DataFrame, sheet: pd.DataFrame) -> Match | None:
+def match_indexes(cells: pd.DataFrame, sheet: pd.DataFrame) -> Match | None:
     """Match by the tables' own ids and, where those repeat, also by the labels that both tables have."""
     if cells.index.name is None or sheet.index.name is None:
         return None

@@ -84,7 +84,8 @@ def without_image_numbers(adata: AnnData, genes: Sequence[str]) -> AnnData:
 def _numberings(adata: AnnData) -> list[int]:
     """Return the variables whose whole numbers put the cells into sizeable groups."""
     some = sparse.csc_array(adata.X[:: 1 + adata.n_obs // _CELLS_TO_JUDGE])
-    likely, like_counts = [], []
+    likely: list[int] = []
+    like_counts: list[int] = []
     for place in np.flatnonzero(np.diff(some.indptr) >= _FEWEST_NONZERO * some.shape[0]):
         column = some[:, [place]].toarray().ravel()
         values, sizes = np.unique(column, return_counts=True)
