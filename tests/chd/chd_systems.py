@@ -98,13 +98,13 @@ def coexpressed(seed=0, n=2000):
 
 
 def two_conditions(n=1000):
-    """a-b holds in one condition, c-d in both, and e-f changes its sign."""
+    """a-b holds in one condition, c-d in both, and e-f changes its sign. Each donor has cells of both."""
     a, b, c, d, e, f = np.random.default_rng(0).standard_normal((6, n))
     ill = np.arange(n) % 2 == 0
     condition = np.where(ill, "$ill$", "L2/3 IT").astype(object)
     condition[:4], condition[4] = "tiny", None
     columns = {"a": a, "b": b + ill * a, "c": c, "d": c + d, "e": e, "f": f + np.where(ill, e, -e)}
-    return as_adata(columns, condition=pd.Categorical(condition))
+    return as_adata(columns, condition=pd.Categorical(condition), donor=np.arange(n) // 100)
 
 
 def sachs(data):

@@ -93,7 +93,7 @@ def test_each_group_gets_its_own_hypergraph(caplog):
 
 def test_differences_hold_lost_edges_and_changed_signs():
     adata = systems.two_conditions()
-    found(adata, groupby="condition")
+    found(adata, groupby="condition", donor_key="donor", remove_surroundings=False)
     table = hgw.get.chd_differences(adata).set_index(["source", "target"])
     assert set(table.index) == {("a", "b"), ("b", "a"), ("e", "f"), ("f", "e")}
     assert (table["padj"] < 1e-6).all()
@@ -106,10 +106,20 @@ def test_differences_hold_lost_edges_and_changed_signs():
         hgw.get.chd_differences(adata, groups=["$ill$"])
 
 
+def test_cells_are_no_replicates(caplog):
+    adata = systems.two_conditions()
+    found(adata, groupby="condition")
+    table = hgw.get.chd_differences(adata)
+    assert skeleton(table) == {frozenset("ab"), frozenset("ef")}
+    assert table["pvalue"].isna().all()
+    assert "`donor_key`" in caplog.text
+
+
 def test_like_groups_do_not_differ_significantly():
     adata, _ = systems.chain(n=900, length=12, link=0.2)
     adata.obs["third"] = np.arange(900) % 3
-    found(adata, groupby="third", kernel=Linear())
+    adata.obs["donor"] = np.arange(900) % 15
+    found(adata, groupby="third", donor_key="donor", kernel=Linear())
     differences = hgw.get.chd_differences(adata)
     assert len(differences) > 3
     assert (differences["padj"] > 0.05).all()

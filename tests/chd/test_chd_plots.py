@@ -10,6 +10,7 @@ from matplotlib.patches import FancyArrowPatch, Polygon
 
 import hgw
 from chd import chd_systems as systems
+from chd.chd_tissues import tissue
 from hgw.kernels import Linear, Quadratic
 
 POLYNOMIAL = Linear() + Quadratic()
@@ -28,7 +29,7 @@ def positions(ax):
     return {text.get_text().replace(r"\$", "$"): text.get_position() for text in ax.texts}
 
 
-def test_a_hyperedge_is_one_joint_and_one_arrow(product):
+def test_a_hyperedge_is_one_joint_and_one_line_to_its_target(product):
     ax = hgw.pl.chd_graph(product)
     places = positions(ax)
     assert set(places) == set(product.var_names)
@@ -132,3 +133,18 @@ def test_empty_results_say_so():
     hgw.tl.chd(adata, kernel=Linear(), groupby="half", targets="0")
     assert hgw.pl.chd_graph(adata, group=1).get_title() == "1, 45 genes without edges"
     assert "No edge differs" in hgw.pl.chd_differences(adata).texts[0].get_text()
+
+
+def test_lines_show_signs_and_mixtures_of_types_but_no_direction():
+    adata = tissue(0, 1500, 11, pair=0.6, n_types=2)
+    hgw.tl.chd(adata, kernel=Linear(), labels="type", possible_edges=[("g0", "g1"), ("g5", "g6")])
+    ax = hgw.pl.chd_graph(adata)
+    lines = {patch.get_gid(): patch for patch in ax.patches}
+    assert {type(line.get_arrowstyle()).__name__ for line in lines.values()} == {"Curve"}
+    assert lines["g1"].get_linestyle() == "solid" != lines["g6"].get_linestyle()
+    assert np.ptp(lines["g6"].get_edgecolor()[:3]) == 0 < np.ptp(lines["g1"].get_edgecolor()[:3])
+    assert [text.get_text() for text in ax.get_legend().texts] == [
+        "linear",
+        "mostly between cell types",
+        "negative",
+    ]

@@ -59,6 +59,30 @@ def test_chd_gives_what_the_api_gives(chd_results, awkward):
     assert len(hgw.get.chd_edges(ad.read_h5ad(chd_results / "chd.h5ad"))) == len(edges)
 
 
+def test_chd_between_cells_with_a_table_of_pairs(hgw_run, tmp_path):
+    from chd.chd_tissues import tissue
+
+    tissue(0, 1500, 8, n_donors=3, signal="ligand").write_h5ad(tmp_path / "cells.h5ad")
+    (tmp_path / "pairs.tsv").write_text("ligand\treceptor\ng2\tg3\ng5\tg6\nNA\tg1\n")
+    options = [
+        "--sources",
+        "neighbors",
+        "--pairs",
+        tmp_path / "pairs.tsv",
+        "--donor",
+        "donor",
+        "--labels",
+        "type",
+    ]
+    result = hgw_run(
+        "chd", tmp_path / "cells.h5ad", "--out", tmp_path / "out", "--kernel", "linear", *options
+    )
+    assert result.exit_code == 0, result.stderr
+    edges = read_csv(tmp_path / "out" / "chd_edges.csv")[["source", "target", "n_recurring"]]
+    assert edges.astype(str).to_numpy().tolist() == [["g2", "g3", "3"]]
+    assert "counts the donors" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(("command", "results"), [("niches", "niche_results"), ("chd", "chd_results")])
 def test_only_known_files_are_written_and_no_field_is_a_formula(command, results, request):
     folder = request.getfixturevalue(results)

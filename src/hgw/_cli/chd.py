@@ -1,7 +1,10 @@
 """`hgw chd`: the analysis and its report."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from anndata import AnnData
@@ -10,18 +13,22 @@ import hgw
 from hgw._cli.console import Run
 from hgw._cli.inputs import read_source, spelled, spelled_genes
 from hgw._cli.report import Report, as_facts
-from hgw._cli.requests import ChdRequest, Kernel, Source
+from hgw._cli.requests import ChdRequest, Kernel, Source, Sources
 
-_MOST_GROUPS, _MOST_PATHS = 12, 4
+# The most groups, and the most pruning paths, that a report draws.
+_MOST_GROUPS = 12
+_MOST_PATHS = 4
 
 
 def run_chd(run: Run, source: Source, request: ChdRequest) -> None:
     """Analyse the user's inputs."""
+    pairs = None if request.pairs is None else _read_pairs(request.pairs)
+    named = {"--groupby": request.groupby, "--labels": request.labels, "--donor": request.donor}
+    columns = {flag: [name] for flag, name in named.items()}
     # Variables that are called x and y, or area, are still variables if the user lists them.
-    adata = read_source(
-        run, source, {"--groupby": [request.groupby], "--covariates": request.covariates}, request.genes
-    )
-    groupby = request.groupby and spelled("--groupby", request.groupby, adata.obs.columns)
+    adata = read_source(run, source, {**columns, "--covariates": request.covariates}, request.genes)
+    groupby, labels, donor = (name and spelled(flag, name, adata.obs.columns) for flag, name in named.items())
+    has_sections = "section" in adata.obs and ("spatial" in adata.obsm or bool(source.section))
     linear, quadratic = 2 * hgw.kernels.Linear(), hgw.kernels.Quadratic()
     kernels = {Kernel.linear: linear, Kernel.quadratic: linear + quadratic, Kernel.gaussian: None}
     run.step("Finding each gene's ancestors")
@@ -29,6 +36,14 @@ def run_chd(run: Run, source: Source, request: ChdRequest) -> None:
         adata,
         genes=spelled_genes(request.genes, adata),
         targets=spelled_genes(request.targets, adata),
+        sources="neighbors" if request.sources is Sources.neighbors else "cell",
+        possible_edges=pairs,
+        min_effect=request.min_effect,
+        remove_depth=False if request.keep_depth else None,
+        remove_surroundings=not request.plain,
+        labels=labels,
+        library_key="section" if has_sections else None,
+        donor_key=donor,
         kernel=kernels[request.kernel],
         alpha=request.alpha,
         covariates=[spelled("--covariates", name, adata.obs.columns) for name in request.covariates],
@@ -56,36 +71,66 @@ def run_chd(run: Run, source: Source, request: ChdRequest) -> None:
     report.write(adata, "chd.h5ad", asdict(source) | asdict(request), ["chd"])
 
 
-def _hypergraph(report: Report, adata: AnnData, edges: pd.DataFrame, groups: list[str | None]) -> None:
-    depth = " Sequencing depth was removed first." if adata.uns["chd"]["params"]["remove_depth"] else ""
-    shown = f" The first {_MOST_GROUPS} groups are drawn." if len(groups) > _MOST_GROUPS else ""
-    chapter = report.chapter(
-        "Hypergraph",
-        "A target and its ancestors form a hyperedge. An edge says that the source helps to predict the "
-        f"target, given the other ancestors; it says nothing of cause.{depth}{shown}",
+def _read_pairs(path: Path) -> pd.DataFrame:
+    """Read a table with a header. Genes that are called NA or 1 stay text."""
+    separator = "\t" if {".tsv", ".txt"} & set(path.suffixes) else ","
+    return pd.read_csv(path, sep=separator, dtype=str, keep_default_na=False)
+
+
+def _method(params: Mapping[str, Any]) -> str:
+    """Say what an edge of this run means, and how to read its columns."""
+    types = (
+        f"the cell types of {params['labels']!r}" if "labels" in params else "coarse states that hgw found"
     )
+    if params["sources"] == "neighbors":
+        sentences = [
+            "An edge says that the source, in the six nearest cells, helps to predict the target, given the cell's "
+            f"own genes, the wider background, and which of {types} are around it.",
+            "Edges marked as spillover could come from transcripts that were assigned to the wrong cell.",
+            "A mutual edge was found both ways round, and the data cannot say which side sends.",
+        ]
+    else:
+        sentences = [
+            "An edge says that two genes go together, given the target's other ancestors.",
+            "It says nothing of cause, nor of which gene drives which.",
+            f"within_types is the share of an edge that remains within {types}.",
+        ]
+        if params["remove_surroundings"]:
+            sentences.append(
+                "Each cell was compared with its own surroundings, so regions and donors make no edges."
+            )
+    if params["remove_depth"] or params["depth_covariate"]:
+        sentences.append("Sequencing depth was removed first.")
+    if "replicates" in params:
+        sentences.append(f"n_recurring counts the {params['replicates']} in which an edge shows by itself.")
+    return " ".join(sentences)
+
+
+def _hypergraph(report: Report, adata: AnnData, edges: pd.DataFrame, groups: list[str | None]) -> None:
+    shown = f" The first {_MOST_GROUPS} groups are drawn." if len(groups) > _MOST_GROUPS else ""
+    chapter = report.chapter("Hypergraph", _method(adata.uns["chd"]["params"]) + shown)
     for number, group in enumerate(groups[:_MOST_GROUPS], 1):
         chapter.figure(
             "chd_graph.png" if group is None else f"chd_graph_{number}.png",
             partial(hgw.pl.chd_graph, adata, group=group),
-            "Lines from a target's ancestors meet in a dot, from which an arrow points at it."
+            "Lines from a target's ancestors meet in a dot beside it."
             if group is None
             else f"The group {group!r}.",
         )
-    strength = "effect" if "effect" in edges else "activation"
-    chapter.table(
-        "chd_edges.csv",
-        edges.sort_values(strength, ascending=False, kind="stable"),
-        "Edges, the strongest first",
-        folded=False,
-    )
+    first = "those within cell types" if "within_types" in edges else "those that are no spill-over"
+    chapter.table("chd_edges.csv", edges, f"Edges: {first} first, and then the strongest", folded=False)
 
 
 def _differences(report: Report, adata: AnnData) -> None:
+    tested = "There are no p-values, since cells are no replicates: give --donor."
+    if (replicates := adata.uns["chd"]["params"].get("replicates")) is not None:
+        tested = f"The tests count {replicates}, not cells."
+    if replicates == "blocks":
+        tested += " Blocks of tissue speak for this tissue alone: give --donor to speak for a population."
     chapter = report.chapter(
         "Differences between groups",
         "Edges that only some groups have, or whose strength differs. A small group can lack an edge for "
-        "want of cells alone, which padj tells apart. These tests count cells, not donors.",
+        f"want of cells alone, which padj tells apart. {tested}",
     )
     rows = [
         (

@@ -9,7 +9,7 @@ import hgw
 from hgw._cli import options as shared
 from hgw._cli.console import OneLineErrors, running
 from hgw._cli.options import option, split
-from hgw._cli.requests import ChdRequest, Kernel, NicheRequest, Source
+from hgw._cli.requests import ChdRequest, Kernel, NicheRequest, Source, Sources
 
 _STAGES = "To compare conditions"
 
@@ -140,6 +140,31 @@ def chd(
     targets: Annotated[
         list[str] | None, option("The genes whose ancestors are wanted. By default all.", "A,B,...")
     ] = None,
+    sources: Annotated[
+        Sources, option("Where ancestors are sought: in the same cell, or in its neighbors.", "NAME")
+    ] = Sources.cell,
+    pairs: Annotated[
+        Path | None,
+        option("A CSV or TSV table of the only edges to try, such as ligands and receptors.", "FILE"),
+    ] = None,
+    labels: Annotated[
+        str | None, option("The column with cell types. By default coarse states.", "COLUMN")
+    ] = None,
+    section: Annotated[
+        str | None, option("The column that names the sections. By default detected.", "COLUMN")
+    ] = None,
+    one_section: Annotated[bool, option("Each input is one piece of tissue.", flag="--one-section")] = False,
+    donor: Annotated[str | None, option("The column with the patient or animal.", "COLUMN")] = None,
+    plain: Annotated[
+        bool, option("Take each cell on its own, without its surroundings.", flag="--plain")
+    ] = False,
+    keep_depth: Annotated[
+        bool, option("Analyse the values as they are, depth and all.", flag="--keep-depth")
+    ] = False,
+    min_effect: Annotated[
+        float | None,
+        option("The least partial R^2 of an edge. By default 0.01, and 0.001 between cells.", "R2"),
+    ] = None,
     kernel: Annotated[
         Kernel, option("The most flexible kernel to try: linear, quadratic or gaussian.", "NAME")
     ] = Kernel.gaussian,
@@ -163,9 +188,18 @@ def chd(
     decimal: shared.Decimal = None,
 ) -> None:
     """Find for each gene the few genes of which it is a function: Computational Hypergraph Discovery."""
+    if section is not None and one_section:
+        raise ValueError("Give --section or --one-section, not both.")
     request = ChdRequest(
         genes=split(genes),
         targets=split(targets),
+        sources=sources,
+        pairs=pairs,
+        plain=plain,
+        keep_depth=keep_depth,
+        min_effect=min_effect,
+        labels=labels,
+        donor=donor,
         kernel=kernel,
         groupby=groupby,
         covariates=split(covariates) or [],
@@ -177,6 +211,7 @@ def chd(
     )
     source = Source(
         inputs=inputs,
+        section=False if one_section else section,
         samples=samples,
         table=table,
         coordinates=split(coordinates),
@@ -186,7 +221,7 @@ def chd(
         sep=sep,
         decimal=decimal,
     )
-    with running("chd", out, overwrite=overwrite, inputs=source.files) as run:
+    with running("chd", out, overwrite=overwrite, inputs=[*source.files, *filter(None, [pairs])]) as run:
         from hgw._cli.chd import run_chd
 
         run_chd(run, source, request)

@@ -6,6 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 
+class Sources(StrEnum):
+    """Where CHD seeks a gene's ancestors."""
+
+    cell = "cell"
+    neighbors = "neighbors"
+
+
 class Kernel(StrEnum):
     """The last level of CHD's hierarchy."""
 
@@ -71,6 +78,13 @@ class ChdRequest:
 
     genes: list[str] | None
     targets: list[str] | None
+    sources: Sources
+    pairs: Path | None
+    plain: bool
+    keep_depth: bool
+    min_effect: float | None
+    labels: str | None
+    donor: str | None
     kernel: Kernel
     groupby: str | None
     covariates: list[str]

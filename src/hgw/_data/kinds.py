@@ -122,6 +122,6 @@ COMPARISON = _declare(Kind(
 
 CHD = _declare(Kind(
     "chd", "hgw.tl.chd", SUMMARY, "chd", varp=("{}_connectivities", "{}_scores"),
-    columns=("groupby", "covariates"),
+    columns=("groupby", "covariates", "labels", "library_key", "donor_key"),
 ))
 # fmt: on

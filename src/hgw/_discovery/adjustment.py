@@ -36,7 +36,7 @@ class Depth:
     def fit(cls, counts: Any, strata: Indices) -> Self:
         """Estimate the rates and their weights from a sample of cells."""
         counts = sparse.csr_array(counts, dtype=np.float64)
-        if not _depth_varies(counts):
+        if not depth_varies(counts):
             rates = counts.mean(axis=0)[None]
             return cls(strata[:0], rates, np.zeros_like(rates), _CERTAIN)
         found, sizes = np.unique(strata, return_counts=True)
@@ -62,13 +62,13 @@ class Depth:
         return (self.rates * self.precisions).sum(axis=1) + self.prior
 
 
-def _depth_varies(counts: Any) -> bool:
+def depth_varies(counts: Any) -> bool:
     """Whether the genes rise and fall together.
 
     Where they do not, an estimate of depth would only spread the correlation of a few genes over all.
     """
     n_cells, totals, rates = counts.shape[0], counts.sum(axis=1), counts.mean(axis=0)
-    variances = np.maximum(counts.power(2).mean(axis=0) - rates**2, 0)
+    variances = np.maximum((counts**2).mean(axis=0) - rates**2, 0)
     with_total = (totals - totals.mean()) @ counts / n_cells
     with_rest = with_total - variances
     errors = np.sqrt(variances * np.maximum(totals.var() - 2 * with_total + variances, 0) / n_cells)

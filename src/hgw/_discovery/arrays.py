@@ -16,3 +16,9 @@ Unit: TypeAlias = tuple[int, ...]
 def genes_of(units: list[Unit]) -> list[int]:
     """Return the genes of these units, in order."""
     return [gene for unit in units for gene in unit]
+
+
+def members_of(codes: Indices) -> list[Indices]:
+    """Return the ascending places of each code that occurs."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,12 @@ _DEPTH_DRAWS = 65_521
 
 class TooFewCellsError(ValueError):
     """The cells, less what the covariates use up, cannot support a fit."""
+
+
+def require_cells(n_cells: int) -> None:
+    """Raise a `TooFewCellsError` unless this many cells can support a fit."""
+    if n_cells < FEWEST_CELLS:
+        raise TooFewCellsError(f"CHD needs at least {FEWEST_CELLS} cells, and there are {n_cells}.")
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,14 @@ class Cells:
     correlations: Floats
     sample: Floats
     """In random order, so that its first rows are a sample too."""
+    sampled: Block
+    """The sample as it was read."""
+    sample_rows: Indices
+    are_counts: bool
+    is_sparse: Mask
+    """The genes whose extreme cells are their signal: counts, and others that most cells lack."""
+    depth_shares: Floats
+    """Each gene's weight in the estimate of depth, where that was removed."""
 
     @property
     def n_cells(self) -> int:
@@ -85,15 +100,6 @@ class Cells:
         """The genes that vary, once adjusted."""
         return self.standardiser.usable
 
-    def depth_share(self, gene: int) -> float:
-        """Return a gene's weight in the estimate of depth, where that was removed."""
-        depth, column = self.adjustment.baseline.depth, self.standardiser.centred.genes[gene]
-        if depth is None:
-            return 0.0
-        return float(
-            depth.rates[0, column] * depth.precisions[0, column] / max(depth.information()[0], 1e-12)
-        )
-
     def first_copies(self) -> Indices:
         """Return for each gene the first one that equals it up to scale and offset: usually itself."""
         same = np.abs(self.correlations) > 1 - _TIE
@@ -102,8 +108,7 @@ class Cells:
 
 def standardise(reader: Reader, plan: Plan) -> Cells:
     """Draw the sample, and fit the adjustment in one pass over the cells."""
-    if reader.n_cells < FEWEST_CELLS:
-        raise TooFewCellsError(f"CHD needs at least {FEWEST_CELLS} cells, and there are {reader.n_cells}.")
+    require_cells(reader.n_cells)
     rng = np.random.default_rng([plan.seed, 2])
     sampled = reader.drawn(plan.sample_size, rng).gather(plan.n_jobs)
     draws = rng.standard_normal(_DEPTH_DRAWS if reader.are_counts else 0)
@@ -125,8 +130,26 @@ def standardise(reader: Reader, plan: Plan) -> Cells:
     standardiser = Standardiser(centred, Adjustment(centred.baseline, coefficients, scales), usable)
     sample = np.vstack(ordered_map(standardiser, list(sampled.pieces()), n_jobs=plan.n_jobs))
     correlations = (covariance + covariance.T) / 2 * np.outer(usable / scales, usable / scales)
-    shuffled = np.asfortranarray(sample[rng.permutation(len(sample))])
-    return Cells(reader, standardiser, rank - 1, correlations, shuffled)
+    shares = np.zeros(len(usable))
+    if (depth := centred.baseline.depth) is not None:
+        shares = (depth.rates * depth.precisions)[0, reader.genes] / max(depth.information()[0], 1e-12)
+    order = rng.permutation(len(sample))
+    shuffled = np.asfortranarray(sample[order]), sampled, sampled.rows[order]
+    return Cells(
+        reader,
+        standardiser,
+        rank - 1,
+        correlations,
+        *shuffled,
+        reader.are_counts,
+        sparse_genes(reader, sampled.values[:, reader.genes]),
+        shares,
+    )
+
+
+def sparse_genes(reader: Reader, values: Any) -> Mask:
+    """Return `Cells.is_sparse`, from some cells' values of the analysed genes."""
+    return np.asarray(reader.are_counts | ((values != 0).sum(axis=0) < values.shape[0] / 2))
 
 
 def _fit_baseline(reader: Reader, sampled: Block) -> Baseline:

@@ -22,6 +22,10 @@ MOST_UNITS = 8
 """A smooth function of more variables than this cannot be learned from a few thousand cells."""
 _FIRST_RATIO = 0.1
 _FEWEST_TUNING_CELLS = 300
+# Most targets have nothing left for a flexible level. A glance at this many cells, at a tenth of the cost, must show
+# this share of the evidence per cell that all of them would need, before all are tried.
+_GLANCED_CELLS = 400
+_PROMISING = 0.4
 _STILL_NEEDED = 0.01
 
 
@@ -211,6 +215,12 @@ def select_flexible(
     if not 0 < len(units) <= MOST_UNITS:
         return Selection(residual), tried
     searches = math.comb(cutoffs.n_candidates, len(units) - len(tried))
+    if len(y) > 2 * _GLANCED_CELLS:
+        glance = _structure_left(
+            Matrices(matrices.level, matrices.values[:_GLANCED_CELLS]), residual[:_GLANCED_CELLS], units
+        )
+        if glance > (cutoffs.pvalue / searches) ** (_PROMISING * _GLANCED_CELLS / len(y)):
+            return Selection(residual), units
     pvalue = min(1.0, searches * _structure_left(matrices, residual, units))
     if pvalue > cutoffs.pvalue:
         return Selection(residual, pvalue=pvalue), units

@@ -8,12 +8,15 @@ import numpy as np
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Unit
 from hgw._discovery.cells import FEWEST_CELLS, Cells, TooFewCellsError, standardise
-from hgw._discovery.models import Predictor, fit_models
+from hgw._discovery.edges import Measure
+from hgw._discovery.models import Model, Predictor, fit_predictor
+from hgw._discovery.neighbors import between_cells, with_own_genes
 from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.reader import Reader
 from hgw._discovery.scores import pair_scores, with_edges
 from hgw._discovery.search import find_ancestors
-from hgw._execution.pool import ordered_results
+from hgw._discovery.tissue import Neighborhoods, Sample, Tissue, cells_within_surroundings, plain_cells
+from hgw._execution.pool import ordered_map, ordered_results
 
 _VALUES_FOR_THREADS = 50_000
 
@@ -32,57 +35,43 @@ class Question:
 
 @dataclass(frozen=True)
 class Discovery:
-    """One hypergraph."""
+    """One hypergraph. Between cells, a source's number is that of its gene plus the number of genes."""
 
     n_cells: int
     n_sampled: int
     usable: Mask
     first_copies: Indices
     findings: list[Finding]
+    models: dict[int, Model]
+    """Of the values that were searched."""
     scores: Floats
-    predictor: Predictor
+    predictor: Predictor | None
+    """For cells whose surroundings are not known; there is none between cells."""
     stability: dict[tuple[int, int], float]
-
-
-def discover(reader: Reader, plan: Plan, question: Question, n_resamples: int) -> Discovery:
-    """Find each target's ancestors, and how often random halves of the cells find the same."""
-    cells = standardise(reader, plan)
-    allowed = question.allowed & np.outer(cells.usable, cells.usable)
-    is_small = cells.n_cells * len(allowed) < _VALUES_FOR_THREADS
-    is_polynomial = not any(level.flexible for level in plan.levels)
-    own = replace(plan, n_jobs=1) if is_small and is_polynomial else plan  # threads would wait for the GIL
-    findings = _both_stages(cells, own, question, with_paths=True)
-    models = fit_models(cells, own, findings)
-    scores = pair_scores(cells, allowed, question.targets, own.n_jobs)
-    flexible = any(model.level.flexible for model in models.values())
-    support = cells.sample[: plan.dense_size if flexible else 0].copy()
-    seen: Counter[tuple[int, int]] = Counter()
-    if n_resamples:
-        task = partial(_resampled_edges, reader, plan, question)
-        for edges in ordered_results(task, range(n_resamples), n_jobs=plan.n_jobs, progress="Resampling"):
-            seen.update(edges)
-    return Discovery(
-        cells.n_cells,
-        len(cells.sample),
-        cells.usable,
-        cells.first_copies(),
-        findings,
-        with_edges(scores, findings),
-        Predictor(cells.adjustment, models, support),
-        {edge: count / n_resamples for edge, count in seen.items()},
-    )
+    measure: Measure
 
 
 def discover_groups(
-    readers: dict[str, Reader], plan: Plan, questions: dict[str, Question], n_resamples: int
+    readers: dict[str, Reader], tissue: Tissue, plan: Plan, questions: dict[str, Question]
 ) -> dict[str, Discovery]:
     """Discover each group in turn, passing over those with too few cells unless there is only one."""
-    found = {}
-    for group, reader in readers.items():  # only one group's sample is in memory; its targets use the cores
-        n_targets = len(questions[group].targets)
-        own = replace(plan, alpha=plan.alpha / n_targets / len(readers))
+    neighborhoods, found = None, {}
+    if plan.between_cells:  # a cell's neighbours may be in any group
+        neighborhoods = Neighborhoods(
+            replace(next(iter(readers.values())), rows=np.flatnonzero(tissue.used)), tissue, plan
+        )
+    for group, reader in readers.items():
+        question = questions[group]
+        own = replace(plan, alpha=plan.alpha / len(question.targets) / len(readers))
         try:
-            found[group] = discover(reader, own, questions[group], n_resamples)
+            if neighborhoods is not None:
+                found[group] = _between_cells(neighborhoods, reader, own, question)
+            elif tissue.removes_surroundings:
+                cells, sample = cells_within_surroundings(reader, tissue, own, len(readers))
+                local = _discover(cells, sample, own, question)
+                found[group] = replace(local, predictor=_plain_predictor(reader, own, local.findings))
+            else:
+                found[group] = _discover(*plain_cells(reader, tissue, own), own, question)
         except TooFewCellsError:
             if len(readers) == 1:
                 raise
@@ -91,14 +80,74 @@ def discover_groups(
     return found
 
 
-def _resampled_edges(reader: Reader, plan: Plan, question: Question, number: int) -> list[tuple[int, int]]:
+def _discover(cells: Cells, sample: Sample, plan: Plan, question: Question) -> Discovery:
+    """Find each target's ancestors, describe them, and see how often random halves of the cells find the same."""
+    allowed = question.allowed & np.outer(cells.usable, cells.usable)
+    is_small = cells.n_cells * len(allowed) < _VALUES_FOR_THREADS
+    is_polynomial = not any(level.flexible for level in plan.levels)
+    own = replace(plan, n_jobs=1) if is_small and is_polynomial else plan  # threads would wait for the GIL
+    findings = _both_stages(cells, own, question, with_paths=True)
+    predictor, measure = fit_predictor(cells, own, findings), Measure(sample.values, sample.replicates)
+    typed = None if sample.within_types is None else Measure(sample.within_types)
+
+    def described(finding: Finding) -> Finding:
+        model = predictor.models.get(finding.target)
+        return finding if model is None else measure.describe(finding, model, predictor.support, typed)
+
+    findings = ordered_map(described, findings, n_jobs=own.n_jobs, progress="Describing edges")
+    scores = with_edges(pair_scores(cells, allowed, question.targets, own.n_jobs), findings)
+    seen: Counter[tuple[int, int]] = Counter()
+    task = partial(_resampled_edges, cells, plan, question)
+    for edges in ordered_results(task, range(plan.n_resamples), n_jobs=plan.n_jobs, progress="Resampling"):
+        seen.update(edges)
+    stability = {edge: count / plan.n_resamples for edge, count in seen.items()}
+    genes = cells.usable, cells.first_copies()
+    return Discovery(
+        cells.n_cells,
+        len(cells.sample),
+        *genes,
+        findings,
+        predictor.models,
+        scores,
+        predictor,
+        stability,
+        measure,
+    )
+
+
+def _between_cells(neighborhoods: Neighborhoods, reader: Reader, plan: Plan, question: Question) -> Discovery:
+    cells, sample = neighborhoods.cells(reader.rows)
+    plan = replace(plan, sample_size=cells.n_cells)
+    found = _discover(cells, sample, plan, replace(question, allowed=with_own_genes(question.allowed)))
+    n_genes = len(reader.genes)
+    return replace(
+        found,
+        usable=found.usable[:n_genes],
+        first_copies=found.first_copies[:n_genes],
+        findings=[
+            between_cells(finding, found.measure, cells.correlations, neighborhoods.coexpression)
+            for finding in found.findings
+        ],
+        scores=found.scores[n_genes:, :n_genes] * question.allowed,
+        predictor=None,
+    )
+
+
+def _plain_predictor(reader: Reader, plan: Plan, findings: list[Finding]) -> Predictor:
+    """Fit the same ancestors to a sample of cells on their own, so that new cells need no coordinates."""
+    cells = standardise(reader.drawn(plan.sample_size, np.random.default_rng([plan.seed, 7])), plan)
+    return fit_predictor(cells, plan, [finding for finding in findings if cells.usable[finding.target]])
+
+
+def _resampled_edges(cells: Cells, plan: Plan, question: Question, number: int) -> list[tuple[int, int]]:
     # Halves, not the bootstrap: a cell that is drawn twice predicts itself.
-    half = reader.drawn(reader.n_cells // 2, np.random.default_rng([plan.seed, 3, number]))
+    reader = cells.reader.drawn(cells.n_cells // 2, np.random.default_rng([plan.seed, 3, number]))
     try:
-        cells = standardise(half, plan)
+        half = standardise(reader, plan)
     except TooFewCellsError:
         return []
-    findings = _both_stages(cells, plan, question, with_paths=False)
+    half = replace(half, is_sparse=cells.is_sparse, depth_shares=cells.depth_shares)
+    findings = _both_stages(half, plan, question, with_paths=False)
     return [(gene, finding.target) for finding in findings for gene in finding.sources]
 
 

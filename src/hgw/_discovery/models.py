@@ -46,7 +46,7 @@ class Model:
         return self.weights @ evaluate(terms_of(self.level, range(len(self.sources))), values)
 
 
-def fit_models(cells: Cells, plan: Plan, findings: list[Finding]) -> dict[int, Model]:
+def fit_predictor(cells: Cells, plan: Plan, findings: list[Finding]) -> "Predictor":
     """Fit each target that has ancestors.
 
     The gamma that minimises the noise ratio shrinks a fit far too much to predict with, so unless one is
@@ -59,7 +59,10 @@ def fit_models(cells: Cells, plan: Plan, findings: list[Finding]) -> dict[int, M
     linear = Moments.linear(cells)
     tasks = [(target, *posed[target], moments.get(target, linear)) for target in posed]
     models = ordered_map(partial(_fit, cells, plan), tasks, n_jobs=plan.n_jobs, progress="Fitting")
-    return dict(zip(posed, models, strict=True))
+    n_supporting = plan.dense_size if any(model.level.flexible for model in models) else 0
+    return Predictor(
+        cells.adjustment, dict(zip(posed, models, strict=True)), cells.sample[:n_supporting].copy()
+    )
 
 
 def _fit(cells: Cells, plan: Plan, task: tuple[int, Level, list[int], Moments]) -> Model:

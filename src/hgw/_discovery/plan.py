@@ -1,7 +1,7 @@
 """The settings of a discovery, and what it finds for a target."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from hgw._discovery.arrays import Unit
 from hgw._discovery.kernels import Level
@@ -9,6 +9,13 @@ from hgw._discovery.pruning import Step
 
 if TYPE_CHECKING:
     from hgw._discovery.search import Chooser
+
+
+# The default floors for an effect, as partial R^2. Within cells it is a correlation of 0.1, conventionally small.
+# Between cells a sender is one of six neighbours, so that the same coupling to one cell explains a sixth as much,
+# and less again once the background has taken its part.
+WITHIN_CELLS_EFFECT = 0.01
+BETWEEN_CELLS_EFFECT = 0.001
 
 
 @dataclass(frozen=True)
@@ -28,8 +35,23 @@ class Plan:
     """The cells on which a flexible level is tested and fitted."""
     eigen_size: int
     """Those for its noise ratios, which need an eigendecomposition at each step."""
+    between_cells: bool
+    n_resamples: int
     seed: int
     n_jobs: int | None
+
+    @property
+    def makes_tests(self) -> bool:
+        """Whether either chooser is the calibrated one."""
+        return self.kernel_chooser.makes_tests or self.ancestor_chooser.makes_tests
+
+
+class Term(NamedTuple):
+    """A gene, its product with a `factor`, or a bump at some value of it."""
+
+    gene: int
+    factor: int | None = None
+    bump: float | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +64,15 @@ class Link:
     effect: float
     pvalue: float
     stage: int = 1
+    sign: int = 0
+    term: Term | None = None
+    """What stands for the edge where its strength is measured."""
+    within_types: float = float("nan")
+    n_recurring: int = 0
+    n_replicates: int = 0
+    acts_with: tuple[int, ...] = ()
+    """Between cells: the other ancestors by which the source is multiplied."""
+    spillover: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Indices, Rows
+from hgw._discovery.counts import Encoding
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.storage import in_memory, load
 
@@ -51,6 +52,18 @@ class Reader:
     """The rows to read at once. On disk, a whole number of chunks where that is possible."""
     rows: Indices | None = None
     """The cells to use, ascending, where they are not all."""
+    encoding: Encoding | None = None
+    """Where the counts have to be read back from other values."""
+
+    @classmethod
+    def of_array(cls, values: Any, covariates: Covariates) -> Self:
+        """Read all of an array that holds no counts."""
+        columns = np.arange(values.shape[1])
+        return cls(values, columns, columns, covariates, False, _CELLS_A_PIECE)
+
+    def all_rows(self) -> Indices:
+        """Return the cells in use."""
+        return np.arange(self.n_cells) if self.rows is None else self.rows
 
     @property
     def n_cells(self) -> int:
@@ -67,7 +80,7 @@ class Reader:
     def map(self, task: Callable[[Block], R], *, n_jobs: int | None, progress: str) -> Iterator[R]:
         """Yield `task(block)` for each block, in order. The task may be sent to a worker."""
         return portable_results(
-            partial(_read_and_run, task, self.matrix, self.columns),
+            partial(_read_and_run, task, self.matrix, self.columns, self.encoding),
             lambda rows: (rows, self.covariates.take(rows)),
             self._runs(),
             reads=self.matrix,
@@ -79,8 +92,7 @@ class Reader:
         """Return all these cells at once; counts, which may be those of a whole genome, as a sparse array."""
         parts = list(self.map(partial(_values, self.are_counts), n_jobs=n_jobs, progress="Sampling"))
         values = sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-        rows = np.arange(self.n_cells) if self.rows is None else self.rows
-        return Block(values, self.covariates.take(rows), rows)
+        return Block(values, self.covariates.take(self.all_rows()), self.all_rows())
 
     def _runs(self) -> list[Rows]:
         if in_memory(self.matrix) or not self.n_cells:
@@ -93,11 +105,16 @@ class Reader:
 
 
 def _read_and_run(
-    task: Callable[[Block], R], matrix: Any, columns: Indices, packed: tuple[Rows, Covariates]
+    task: Callable[[Block], R],
+    matrix: Any,
+    columns: Indices,
+    encoding: Encoding | None,
+    packed: tuple[Rows, Covariates],
 ) -> R:
     rows, covariates = packed
     places = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-    return task(Block(load(matrix, rows, columns), covariates, places))
+    values = load(matrix, rows, columns)
+    return task(Block(values if encoding is None else encoding.decode(values)[0], covariates, places))
 
 
 def _values(as_sparse: bool, block: Block) -> Any:

@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
 from hgw._discovery.arrays import Floats, Indices, Mask
 from hgw._discovery.cells import Cells
@@ -13,6 +14,9 @@ from hgw._execution.pool import ordered_map
 _SQUARE_SCALE = 0.3
 _SURVIVORS = 0.7
 _MOST_GENES = 300
+_LONG_TAILS = (
+    6  # the kurtosis above which a gene is ranked by its normal scores: that of Laplace's distribution
+)
 
 
 def pair_scores(cells: Cells, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:
@@ -21,8 +25,25 @@ def pair_scores(cells: Cells, allowed: Mask, targets: list[int], n_jobs: int | N
     The kernel holds each gene and its square, so that all candidates fit in it. Its gamma is as large as a
     gene's own eigenvalue: correlated candidates then share credit until pruning tells them apart.
     """
-    n_cells, n_genes = cells.sample.shape
-    values = winsorised(cells.sample)
+    if cells.are_counts:  # the ranks of residuals would order the zeros by depth
+        return _scores(winsorised(cells.sample), allowed, targets, n_jobs)
+    # A gene with a long tail tells one thing in its extreme cells and another in the rest, so both are heard.
+    views = cells.sample.copy(), winsorised(_without_long_tails(cells.sample))
+    return np.mean([_scores(values, allowed, targets, n_jobs) for values in views], axis=0)
+
+
+def _without_long_tails(values: Floats) -> Floats:
+    """Replace the genes with long tails by their normal scores."""
+    values = values.copy(order="F")
+    squares = np.square(values - values.mean(axis=0))
+    for gene in np.flatnonzero(np.square(squares).mean(axis=0) > _LONG_TAILS * squares.mean(axis=0) ** 2):
+        _, places, counts = np.unique(values[:, gene], return_inverse=True, return_counts=True)
+        values[:, gene] = ndtri((np.cumsum(counts) - (counts - 1) / 2) / (len(values) + 1))[places]
+    return values
+
+
+def _scores(values: Floats, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:
+    n_cells, n_genes = values.shape
     values /= np.maximum(values.std(axis=0), 1e-12)
     squares = values**2
     squares -= squares.mean(axis=0) + values * (squares * values).mean(axis=0)

@@ -33,7 +33,10 @@ def units_holding(genes: list[int], units: list[Unit], most_genes: float = np.in
 class Screen:
     """Ranks candidates for a target, or for a residual on the sample."""
 
-    def __init__(self, cells: Cells, n_dense: int) -> None:
+    def __init__(self, cells: Cells, n_dense: int, floors: Floats) -> None:
+        self.floors = floors
+        # A gene with a higher floor for its effect needs to explain more for a place on the list.
+        self._priorities = (floors.min() + EXACT) / (floors + EXACT)
         self._cells, self._n_dense = cells, n_dense
         n_genes = cells.sample.shape[1]
         self.n_cells = min(len(cells.sample), max(_FEWEST_SCREENED_CELLS, _PRODUCTS_A_TARGET // n_genes**2))
@@ -46,7 +49,7 @@ class Screen:
         chosen: list[int] = []
         for step in range(len(factors)):
             gains = np.where(own > EXACT, shared**2 / np.maximum(own, EXACT), -1)
-            best = int(gains.argmax())
+            best = int((gains * self._priorities[genes]).argmax())
             if gains[best] < 0 or left < EXACT:
                 break
             norm = np.sqrt(own[best])
@@ -75,7 +78,8 @@ class Screen:
         chosen, _ = self.forward(target, genes, most)
         if self._cells.n_cells < 2 * len(self._cells.correlations):
             return chosen
-        joint = genes[np.argsort(-self._partial_correlations[target, genes], kind="stable")[: most // 3]]
+        strengths = self._partial_correlations[target, genes] * np.sqrt(self._priorities[genes])
+        joint = genes[np.argsort(-strengths, kind="stable")[: most // 3]]
         return list(dict.fromkeys([*chosen[: most // 2], *joint.tolist(), *chosen]))
 
     @cached_property

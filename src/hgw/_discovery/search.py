@@ -10,7 +10,7 @@ from hgw._discovery.arrays import Unit, genes_of
 from hgw._discovery.cells import Cells
 from hgw._discovery.dense import DenseRegression, Matrices
 from hgw._discovery.kernels import Level
-from hgw._discovery.plan import Candidates, Finding, Link, Plan
+from hgw._discovery.plan import WITHIN_CELLS_EFFECT, Candidates, Finding, Link, Plan
 from hgw._discovery.polynomial import Moments, PolynomialRegression, accumulate, monomials, with_target
 from hgw._discovery.pruning import Step, measure, prune
 from hgw._discovery.screening import Screen, units_holding
@@ -127,7 +127,10 @@ def find_ancestors(cells: Cells, plan: Plan, candidates: Candidates, *, with_pat
             n_values += min(plan.max_candidates, n_genes) * min(plan.eigen_size, n_cells) ** 2
         n_bytes = 8 * n_values * count_workers(plan.n_jobs)
         require_memory(n_bytes, what="The Gaussian level", way_out="Lower `gaussian_cells` or `n_jobs`.")
-    search = Search(cells, plan, Screen(cells, plan.dense_size), Moments.linear(cells), with_paths)
+    floors = np.full(len(cells.usable), plan.min_effect)
+    if plan.between_cells:
+        floors[: len(floors) // 2] = max(plan.min_effect, WITHIN_CELLS_EFFECT)
+    search = Search(cells, plan, Screen(cells, plan.dense_size, floors), Moments.linear(cells), with_paths)
     posed = [(target, units) for target, units in candidates.items() if units]
     targets = ordered_map(partial(_shortlist, search), posed, n_jobs=plan.n_jobs, progress="Screening")
     if any(level.quadratic and not level.flexible for level in plan.levels):
@@ -144,14 +147,15 @@ def _shortlist(search: Search, posed: tuple[int, list[Unit]]) -> Target:
     cells, plan, screen = search.cells, search.plan, search.screen
     gene, units = posed
     genes = np.array(genes_of(units))
-    tested = plan.kernel_chooser.makes_tests or plan.ancestor_chooser.makes_tests
-    most = min(plan.max_candidates, search.most_terms) if tested else plan.max_candidates
+    most = min(plan.max_candidates, search.most_terms) if plan.makes_tests else plan.max_candidates
     shortlist = units if len(genes) <= most else units_holding(screen.linear(gene, genes, most), units, most)
     # A curved function of small counts can decode the depth, and with it the target's own part in that.
-    curved_effect = max(plan.min_effect, cells.depth_share(gene))
-    cutoffs = Cutoffs(plan.alpha / len(plan.levels), plan.min_effect, curved_effect, len(units))
+    curved_effect = max(plan.min_effect, float(cells.depth_shares[gene]))
+    cutoffs = Cutoffs(
+        plan.alpha / len(plan.levels), plan.min_effect, curved_effect, len(units), screen.floors
+    )
     linear = Selection(cells.sample[:, gene])
-    if tested or shortlist is not units:
+    if plan.makes_tests or shortlist is not units:
         # Where candidates are exactly collinear many sets fit: take a small one, of independent inputs.
         forward, exact = screen.forward(gene, np.array(genes_of(shortlist)), most)
         start = units_holding(screen.least_dependent(forward, genes), units) if exact else shortlist

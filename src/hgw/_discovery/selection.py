@@ -18,6 +18,7 @@ _BINS = 24
 _TILTS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 3])
 EXACT = 1e-8
 """A residual variance below this share of the target's is rounding, and has nothing left to explain."""
+_ROBUST_EFFECT = 0.01  # what is enough of an effect without its extreme cells: the default `min_effect`
 _RIDGE = 1e-11
 _MOST_SEARCHES = 10**300
 
@@ -89,6 +90,8 @@ class Cutoffs:
     curved_effect: float
     """The floor for a level beyond the linear one, and for the ancestors that only it finds."""
     n_candidates: int
+    floors: Floats
+    """The floor for each gene as a source, which may be above `effect`."""
 
 
 @dataclass(frozen=True)
@@ -225,6 +228,7 @@ def select_polynomial(
         searches = np.array([1 if unit in simpler.ancestors else searched for unit in units])
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
         floors = np.where((searches > 1) & (level.quadratic > 0), cutoffs.curved_effect, cutoffs.effect)
+        floors = np.maximum(floors, cutoffs.floors[[unit[0] for unit in units]])
         failing = (pvalues * searches > cutoffs.pvalue) | (effects < floors)
         idle = failing & (statistics < 1)
         if 1 < idle.sum() < len(units) and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < 1.5:
@@ -236,9 +240,9 @@ def select_polynomial(
             for place in np.argsort(statistics, kind="stable"):
                 robust, added[units[place]] = trial.check(trial.groups[place])
                 pvalues[place] = max(pvalues[place], robust.pvalue)
-                failing[place] |= (
-                    pvalues[place] * searches[place] > cutoffs.pvalue or robust.per_cell < cutoffs.effect
-                )
+                failing[place] |= pvalues[place] * searches[place] > cutoffs.pvalue
+                if not cells.is_sparse[target] or (level.quadratic and searches[place] > 1):
+                    failing[place] |= _rests_on_outliers(effects[place], robust)
                 if failing[place]:
                     break
         if not failing.any():
@@ -261,8 +265,19 @@ def select_polynomial(
         simpler.residual, simpler.residual - trial.residual, freedom=freedom, n_spent=cells.n_spent
     )
     pvalue = whole.pvalue * min(math.comb(cutoffs.n_candidates, new), _MOST_SEARCHES)
-    gain = min(whole.per_cell, 1 - trial.fit.variance / simpler.variance)
+    gain = 1 - trial.fit.variance / simpler.variance
     improves = pvalue <= cutoffs.pvalue and gain >= (
         cutoffs.curved_effect if level.quadratic else cutoffs.effect
     )
+    if level.quadratic or not cells.is_sparse[target]:
+        improves &= not _rests_on_outliers(gain, whole)
     return Selection(trial.residual, trial.fit.variance, ancestors, min(1.0, max(best, pvalue)), improves)
+
+
+def _rests_on_outliers(effect: float, robust: Evidence) -> bool:
+    """Say whether clipping the extreme cells takes most of an effect, and leaves too little to matter.
+
+    A few very bright cells correlate in all channels, and they bend any curve. A straight line through a sparse
+    gene is spared this check, since its extreme cells are those of a minority type.
+    """
+    return robust.per_cell < min(_ROBUST_EFFECT, effect / 2)

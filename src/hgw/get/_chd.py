@@ -1,25 +1,32 @@
 """The results of `hgw.tl.chd`, as tables and as a graph."""
 
+import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
+from hgw._data.chd.differences import compare_groups, group_strengths
 from hgw._data.chd.result import KEY, read_result
-from hgw._data.chd.tables import adjusted
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.containers import Data, get_table
+from hgw._stages.model import adjust
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_log = logging.getLogger("hgw")
+_EDGE = ["source", "target"]
 
 
 def chd_edges(
     data: Data, *, group: str | None = None, key: str = KEY, table_key: str | None = None
 ) -> pd.DataFrame:
     """Return the edges, one row for each ancestor of each target.
+
+    Edges that hold within cell types come first, and then the strongest. The source predicts the target, which
+    does not mean that it drives it.
 
     Parameters
     ----------
@@ -34,9 +41,27 @@ def chd_edges(
 
     Returns
     -------
-    `source`, `target`, `kernel`, `activation`, and `hyperedge`, the column of the incidence matrix. The
-    calibrated ancestor chooser gives `effect`, the partial R^2, and `pvalue`, adjusted for the target's
-    candidates. Where they apply: `group`, `stability`, `stage` and the source's `cluster`.
+    `source`, `target`
+        With `sources="neighbors"`, the source is in the neighbouring cells.
+    `sign`
+        1 if the target rises with the source, -1 if it falls, and 0 if it does both.
+    `effect`, `pvalue`
+        From the calibrated ancestor chooser: the partial R^2, and a p-value that is adjusted for the target's
+        candidates.
+    `within_types`
+        The share of the two genes' covariance that remains within cell types. Below 0.5 the edge comes mostly
+        from a mixture of types.
+    `n_recurring`, `n_replicates`
+        In how many donors, sections or blocks of tissue the edge shows by itself, of how many.
+    `mutual`
+        Whether the edge was also found the other way round.
+    `acts_with`, `spillover`
+        Between cells: the genes by which the source's effect is multiplied, such as a receptor, and whether
+        transcripts that were assigned to the wrong cell could have made the edge.
+    `kernel`, `activation`, `hyperedge`
+        The last is the column of the incidence matrix.
+    `group`, `stability`, `stage`, `cluster`
+        Where they apply.
 
     Examples
     --------
@@ -203,6 +228,10 @@ def chd_differences(
     An edge differs if only some groups have it, or if all do but with clearly unlike strengths, such as
     opposite signs. A small group can lack an edge for want of cells alone: `padj` tells the two apart.
 
+    The edge is measured in each replicate: each donor of `donor_key`, or else each section, or else each of 8 to
+    16 blocks of a group's tissue. Blocks speak for this tissue alone. Cells are never replicates, so data
+    without any of these get no p-values.
+
     Parameters
     ----------
     data
@@ -218,7 +247,7 @@ def chd_differences(
     -------
     `source`, `target`; the groups in which the edge is `present` and `absent`; `strengths`, a mapping from
     each group to the partial correlation there, and their range, `difference`; and the `pvalue` and `padj` of
-    Cochran's test that the strengths are equal.
+    a t test on the replicates, paired where they have cells in both groups.
 
     Examples
     --------
@@ -238,30 +267,33 @@ def chd_differences(
         raise ValueError("Differences need two or more `groups`, from `hgw.tl.chd(groupby=...)`.")
     for group in chosen:
         check_key("groups", group, result.groups, "the groups")
-    found = result.table("edges").assign(found=True)[["group", "source", "target", "found"]]
-    table = result.table("contrasts").merge(found, how="left").set_index(["source", "target", "group"])
-    strengths, errors, present = (
-        table[column].unstack("group").reindex(columns=chosen) for column in ("strength", "error", "found")
+    edges, strengths = result.table("edges"), group_strengths(result, chosen)
+    found = {
+        group: strengths.index.isin(edges[edges["group"] == group].set_index(_EDGE).index) for group in chosen
+    }
+    present = np.column_stack(list(found.values()))
+    anywhere = present.sum(axis=1) > 0
+    strengths, present, pvalues = (
+        strengths[anywhere],
+        present[anywhere],
+        compare_groups(result, chosen, anywhere),
     )
-    present = present.notna()
-    strengths, errors, present = (frame[present.any(axis=1)] for frame in (strengths, errors, present))
-
-    weights = errors**-2.0
-    centred = strengths.sub((weights * strengths).sum(axis=1) / weights.sum(axis=1), axis=0)
-    freedom = strengths.notna().sum(axis=1).to_numpy() - 1
-    statistics = (weights * centred**2).sum(axis=1).to_numpy(np.float64)
-    pvalues = np.where(freedom > 0, chdtrc(np.maximum(freedom, 1), statistics), np.nan)
     names = np.array(chosen, dtype=object)
     differences = strengths.index.to_frame(index=False).assign(
-        present=pd.Series([tuple(names[row]) for row in present.to_numpy()], dtype=object),
-        absent=pd.Series([tuple(names[~row]) for row in present.to_numpy()], dtype=object),
+        present=pd.Series([tuple(names[row]) for row in present], dtype=object),
+        absent=pd.Series([tuple(names[~row]) for row in present], dtype=object),
         strengths=pd.Series(strengths.to_dict("records"), dtype=object),
         difference=(strengths.max(axis=1) - strengths.min(axis=1)).to_numpy(np.float64),
         pvalue=pvalues,
-        padj=adjusted(pvalues),
+        padj=adjust(pvalues),
     )
-    clear = (differences["padj"] < result.params["alpha"]) & (
-        differences["difference"] ** 2 >= result.params["min_effect"]
-    )
-    differences = differences[clear | ~present.all(axis=1).to_numpy()]
+    if "replicates" in result.record and len(pvalues) and np.isnan(pvalues).all():
+        _log.warning(
+            "The differences have no p-values, since the groups have too few donors, sections or blocks of tissue, "
+            "and cells are no replicates. Give `hgw.tl.chd` a `donor_key`."
+        )
+    is_large = differences["difference"] ** 2 >= result.params["min_effect"]
+    is_clear = is_large & (differences["padj"] < result.params["alpha"])
+    turns = ((strengths > 0).any(axis=1) & (strengths < 0).any(axis=1)).to_numpy()
+    differences = differences[is_clear | (is_large & turns & np.isnan(pvalues)) | ~present.all(axis=1)]
     return differences.sort_values(["pvalue", "difference"], ascending=[True, False], ignore_index=True)

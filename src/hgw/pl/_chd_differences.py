@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from hgw._data.chd.result import KEY
+from hgw._data.chd.result import KEY, read_result
 from hgw._data.inputs.arguments import check_integer
-from hgw._data.inputs.containers import Data
+from hgw._data.inputs.containers import Data, get_table
 from hgw.get import _chd
 from hgw.pl._text import literal
 
@@ -56,6 +56,7 @@ def chd_differences(
     """
     n_edges = check_integer("n_edges", n_edges, 1)
     table = _chd.chd_differences(data, groups=groups, key=key, table_key=table_key).head(n_edges)
+    result = read_result(get_table(data, table_key), key)
     strengths = pd.DataFrame(list(table["strengths"]))
     if ax is None:
         size = 4.5 + 0.4 * strengths.shape[1], max(3, 1.6 + 0.24 * len(table))
@@ -70,10 +71,14 @@ def chd_differences(
     rows, columns = np.nonzero([strengths.columns.isin(present) for present in table["present"]])
     ax.scatter(columns, rows, s=28, color="white", edgecolors="black")
     ax.set_xticks(range(strengths.shape[1]), [literal(name) for name in strengths.columns], rotation=90)
-    ax.set_yticks(range(len(table)), [literal(f"{row.source} → {row.target}") for row in table.itertuples()])
-    right = ax.secondary_yaxis("right")
-    right.set_ticks(range(len(table)), [f"{padj:.1g}" for padj in table["padj"]], size=8)
-    right.set_ylabel("Adjusted p-value")
+    pattern = "{} next door, {}" if result.between_cells else "{}, {}"
+    ax.set_yticks(
+        range(len(table)), [literal(pattern.format(row.source, row.target)) for row in table.itertuples()]
+    )
+    if table["padj"].notna().any():
+        right = ax.secondary_yaxis("right")
+        right.set_ticks(range(len(table)), [f"{padj:.1g}" for padj in table["padj"]], size=8)
+        right.set_ylabel(f"Adjusted p-value, over {result.params.get('replicates', 'cells')}")
     ax.set_title("Dots: the edge was found", size=10)
     ax.figure.colorbar(image, ax=ax, label="Partial correlation", shrink=0.8)
     return ax

@@ -14,13 +14,15 @@ from matplotlib.patches import FancyArrowPatch, Polygon
 from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
-from hgw._data.chd.result import KEY, edge_strengths, read_result
+from hgw._data.chd.result import KEY, edge_strengths, is_doubtful, read_result
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.containers import Data, get_table
 from hgw.pl._chd_layout import place_genes, place_joint
 from hgw.pl._text import literal
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_GREY = "#B4B4B4"
+_DASHES = (0, (3, 2))
 _MOST_GENES = 1000
 _FEW_GENES = 40
 _FEW_ANCESTORS = 3
@@ -37,12 +39,14 @@ def chd_graph(
 ) -> Axes:
     """Draw the hypergraph of `hgw.tl.chd`.
 
-    The lines from a target's ancestors meet in a dot, from which one arrow points at the target. Colour is
-    the kernel, and stronger edges are heavier. Clusters are outlined, and one that is an ancestor has one
-    line, from a square at its centre.
+    The lines from a target's ancestors meet in a dot beside the target. They have no arrows, since the data
+    cannot say which gene drives which. Colour is the kernel, stronger edges are heavier, and negative ones are
+    dashed. Edges that come mostly from a mixture of cell types, or may come from spill-over, are grey. Between
+    cells, an arrow leads from the genes next door to the gene at home. Clusters are outlined, and one that is
+    an ancestor has one line, from a square at its centre.
 
-    Of more than 40 genes, those without an edge are counted and not drawn, and each target shows its three
-    strongest ancestors. Choose `genes` to see their hyperedges whole.
+    Of more than 40 genes, those without an edge are counted and not drawn, and each target shows three
+    ancestors: the strongest of those within cell types first. Choose `genes` to see their hyperedges whole.
 
     Parameters
     ----------
@@ -96,10 +100,16 @@ def chd_graph(
     label_width = font / 72 * (0.65 * min(max(map(len, shown), default=1), 30) + 1.5)
     cell = (max(1.6, label_width), 1.35) if len(shown) <= _FEW_GENES else (label_width, 0.4)
     edges = edges.assign(strength=np.sqrt(edge_strengths(edges).clip(0, 1)))
+    # Results of 0.1.0 have no signs, and keep the arrows that they were drawn with.
+    has_arrows = result.between_cells or "sign" not in edges
+    edges = edges.assign(doubtful=is_doubtful(edges), negative=edges.get("sign", 0) < 0)
     n_edges = len(edges)
     if genes is None and len(shown) > _FEW_GENES:
         # A cluster's genes share their strength, and so their rank.
-        edges = edges[edges.groupby("target")["strength"].rank("dense", ascending=False) <= _FEW_ANCESTORS]
+        ranks = (
+            (edges["strength"] - edges["doubtful"]).groupby(edges["target"]).rank("dense", ascending=False)
+        )
+        edges = edges[ranks <= _FEW_ANCESTORS]
     pairs = zip(edges["source"], edges["target"], edges["strength"], strict=True)
     points = (
         place_genes(shown, pairs, clusters.values(), cell) if len(shown) > 1 else np.zeros((len(shown), 2))
@@ -124,14 +134,11 @@ def chd_graph(
     colours = {level: _COLOURS[place % len(_COLOURS)] for place, level in enumerate(levels)}
     taken = [*points, *(np.mean([places[gene] for gene in members], axis=0) for members in clusters.values())]
     for target, hyperedge in edges.groupby("target", sort=False):
-        _draw_hyperedge(ax, hyperedge, places, taken, labels[target], colours, font)
+        _draw_hyperedge(ax, hyperedge, places, taken, labels[target], colours, font, has_arrows)
     for name, members in clusters.items():
         _outline(ax, np.array([places[gene] for gene in members]), label_width, name, members, font)
 
-    used = [level for level in levels if level in set(edges["kernel"])]
-    if used:
-        handles = [Line2D([], [], color=colours[level], linewidth=2) for level in used]
-        ax.legend(handles, used, loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=3, frameon=False)
+    _legend(ax, edges, colours, "may be spill-over" if result.between_cells else "mostly between cell types")
     hidden = len(everyone) - len(shown) if genes is None else 0
     notes = [
         literal(group) if group is not None else "",
@@ -142,6 +149,26 @@ def chd_graph(
     return ax
 
 
+def _legend(ax: Axes, edges: pd.DataFrame, colours: dict[str, str], doubt: str) -> None:
+    used = set(edges["kernel"][~edges["doubtful"]])
+    lines = {
+        level: Line2D([], [], color=colour, linewidth=2) for level, colour in colours.items() if level in used
+    }
+    if edges["doubtful"].any():
+        lines[doubt] = Line2D([], [], color=_GREY, linewidth=2)
+    if edges["negative"].any():
+        lines["negative"] = Line2D([], [], color="0.2", linestyle=_DASHES)
+    if lines:
+        ax.legend(
+            list(lines.values()),
+            list(lines),
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0.02),
+            ncols=3,
+            frameon=False,
+        )
+
+
 def _draw_hyperedge(
     ax: Axes,
     edges: pd.DataFrame,
@@ -150,6 +177,7 @@ def _draw_hyperedge(
     label: Any,
     colours: dict[str, str],
     font: float,
+    has_arrows: bool,
 ) -> None:
     """Draw one target's lines, and add their joint to the `taken` points."""
     target = edges["target"].iloc[0]
@@ -165,23 +193,28 @@ def _draw_hyperedge(
     strengths = edges["strength"].to_numpy()
     widths = font / 10 * (0.5 + 2 * strengths)
     opacities = np.clip(3 * strengths - 0.2, 0.18, 1) if crowded else np.clip(0.5 + strengths, 0, 1)
-    colour = colours[max(edges["kernel"], key=list(colours).index)]
-    tail, bend = starts[0], 0.12  # bent, so that opposite arrows stay apart
+    is_grey = edges["doubtful"].all()
+    colour = _GREY if is_grey else colours[max(edges["kernel"], key=list(colours).index)]
+    styles = [_DASHES if negative else "solid" for negative in edges["negative"]]
+    tail, bend = starts[0], 0.12 * has_arrows  # bent, so that opposite arrows stay apart
     if joint:
         reach = np.array([0.5, 0.28] if crowded else [0.6, 0.5])
         tail, bend = place_joint(end, starts, strengths + 1e-9, np.array(taken), reach), 0
         taken.append(tail)
         shades = [
-            to_rgba(colours[level], opacity)
-            for level, opacity in zip(edges["kernel"], opacities, strict=True)
+            to_rgba(_GREY if doubtful else colours[level], opacity)
+            for level, doubtful, opacity in zip(edges["kernel"], edges["doubtful"], opacities, strict=True)
         ]
         spokes = [[start, tail] for start in starts]
-        ax.add_collection(LineCollection(spokes, colors=shades, linewidths=widths, zorder=2, gid=target))
+        ax.add_collection(
+            LineCollection(spokes, colors=shades, linewidths=widths, linestyles=styles, zorder=2, gid=target)
+        )
         ax.plot(*tail, "o", color=colour, markersize=0.6 * font, zorder=3, gid=target)
     arrow = FancyArrowPatch(
         tuple(tail),
         tuple(end),
-        arrowstyle="-|>",
+        arrowstyle="-|>" if has_arrows else "-",
+        linestyle="solid" if joint else styles[0],
         connectionstyle=f"arc3,rad={bend}",
         patchB=label.get_bbox_patch(),
         shrinkA=0,
@@ -190,7 +223,7 @@ def _draw_hyperedge(
         color=colour,
         alpha=opacities.max(),
         linewidth=widths.max(),
-        zorder=6 if joint else 4,
+        zorder=6 if joint and has_arrows else 4 - 2.5 * is_grey,
         gid=target,
     )
     ax.add_artist(arrow)

@@ -4,30 +4,32 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
-from hgw._data import kinds
+from hgw._data import keys, kinds
 from hgw._data.chd import inputs
-from hgw._data.chd.inputs import are_logged_counts, with_depth
+from hgw._data.chd.differences import measure_groups
 from hgw._data.chd.models import describe_kernel
 from hgw._data.chd.result import KEY, read_model, write_result
 from hgw._data.chd.tables import tabulate
+from hgw._data.chd.tissue import read_tissue
 from hgw._data.inputs.arguments import (
     Seed,
     as_list,
+    check_choice,
     check_integer,
     listing,
     resolve_seed,
 )
 from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.space import LibraryKey
 from hgw._discovery.cells import FEWEST_CELLS
 from hgw._discovery.choosers import Rule
-from hgw._discovery.contrasts import compare
 from hgw._discovery.discover import Question, discover_groups
 from hgw._discovery.kernels import Gaussian, Kernel, Linear, Quadratic, levels_of
-from hgw._discovery.plan import Plan
+from hgw._discovery.plan import BETWEEN_CELLS_EFFECT, WITHIN_CELLS_EFFECT, Plan
 
 _log = logging.getLogger("hgw")
 _MOST_GAUSSIAN_CELLS = 10_000
@@ -38,6 +40,7 @@ def chd(
     *,
     genes: Iterable[str] | Iterable[bool] | None = None,
     targets: str | Iterable[str] | None = None,
+    sources: Literal["cell", "neighbors"] = "cell",
     kernel: Kernel | None = None,
     clusters: Sequence[Sequence[str]] | Mapping[str, Sequence[str]] | None = None,
     first_stage: str | None = None,
@@ -45,11 +48,16 @@ def chd(
     kernel_chooser: Rule = "calibrated",
     ancestor_chooser: Rule = "calibrated",
     alpha: float = 0.05,
-    min_effect: float = 0.01,
+    min_effect: float | None = None,
     noise_threshold: float | None = None,
     gamma: float | None = None,
     covariates: str | Sequence[str] | None = None,
     remove_depth: bool | None = None,
+    remove_surroundings: bool = True,
+    labels: str | None = None,
+    library_key: LibraryKey = None,
+    donor_key: str | None = None,
+    spatial_key: str = keys.SPATIAL,
     groupby: str | None = None,
     n_resamples: int = 0,
     max_candidates: int = 30,
@@ -65,7 +73,10 @@ def chd(
     """Find for each gene the few genes of which it is a function (Bourdais et al., PNAS 2024).
 
     A target and its ancestors form a hyperedge. An edge says that the source helps to predict the target,
-    given the other ancestors; it says nothing of cause.
+    given the other ancestors. It says nothing of cause, nor of which gene drives which.
+
+    Where the cells have coordinates, each is first compared with its own surroundings, so that two genes are
+    not joined merely because both vary from region to region, or from donor to donor.
 
     Parameters
     ----------
@@ -75,6 +86,9 @@ def chd(
         Names, or a mask of `var`. By default all, or the 500 most variable of more than 1,000.
     targets
         The genes whose ancestors are wanted. By default all.
+    sources
+        Where a target's ancestors are sought. `"cell"` is in the same cell. `"neighbors"` is in the six nearest
+        cells, given the cell's own genes, the cell types around it and the wider background.
     kernel
         From `hgw.kernels`. By default `2 * Linear() + Quadratic() + Gaussian()`.
     clusters
@@ -83,7 +97,8 @@ def chd(
     first_stage
         The key of a stored result to take as the first stage, which is otherwise fitted here.
     possible_edges
-        The only edges to consider: (source, target) pairs, a table of them, or a networkx graph.
+        The only edges to consider: (source, target) pairs, a table of them, or a networkx graph. Between
+        cells, a table with the columns `ligand` and `receptor` serves; genes that the data lacks are passed over.
     kernel_chooser
         `"calibrated"`, the published `"min_noise"` or `"threshold"`, or a function. That is given a
         row for each level (`kernel`, `gamma`, `noise`, `z_low`, `z_high`) and returns a `kernel` or `None`.
@@ -93,7 +108,8 @@ def chd(
     alpha
         For `"calibrated"`: the chance of any edge at all between independent genes.
     min_effect
-        For `"calibrated"`: the least that an ancestor must explain of what the others leave (partial R^2).
+        For `"calibrated"`: the least that an ancestor must explain of what the others leave, on the scale of
+        `effect` (partial R^2). By default 0.01 within cells and 0.001 between them. Lower values give more edges.
     noise_threshold
         For `"threshold"`: the noise ratio to stay below, by default 0.5.
     gamma
@@ -101,8 +117,23 @@ def chd(
     covariates
         Columns of `obs` to regress out of every gene: categories, or numbers, whose effect may be curved.
     remove_depth
-        Whether to turn counts into Pearson residuals. By default where all values are non-negative integers;
-        and for the calibrated choosers, logarithms of counts get their depth as a covariate.
+        Whether to take each cell's depth out, by turning counts into Pearson residuals. By default for counts,
+        and with the calibrated choosers also for normalised or logged values, whose counts are read back.
+        `False` analyses the values as they are.
+    remove_surroundings
+        Whether to take out what a cell shares with the cells around it, its section and its donor. `False` gives
+        the plain fit, in which cells count as independent.
+    labels
+        The column of `obs` with cell types. They show how much of each edge remains within types, and between
+        cells they are the types around a cell. By default the cells are clustered into coarse states.
+    library_key
+        The column of `obs` that names each cell's section. By default that of the stored lift, or else stacked
+        sections are detected. `False` says that all cells are one piece of tissue.
+    donor_key
+        The column of `obs` that names each cell's donor. Donors are then the replicates in which edges recur and
+        groups are compared. Without it sections serve, or else blocks of tissue.
+    spatial_key
+        The coordinates in `obsm`. Data without the default ones are taken to have none.
     groupby
         A column of `obs`, for one hypergraph a group.
     n_resamples
@@ -110,7 +141,8 @@ def chd(
     max_candidates
         A target with more candidates than this has them screened before pruning.
     sample_cells
-        The most cells used for screening, the robust tests and the ranking. Polynomial fits use all cells.
+        The most cells used for screening, the robust tests and the ranking. Polynomial fits use all cells;
+        on tissue, patches of up to 100,000 cells, or of this many if that is more.
     gaussian_cells
         The most cells used by Gaussian and scikit-learn levels, whose time grows with the cube. By default
         1,000 for tests and predictions and 500 for noise ratios, whose eigendecompositions cost more.
@@ -155,9 +187,13 @@ def chd(
         )
     if not (remove_depth is None or isinstance(remove_depth, bool)):
         raise ValueError(f"`remove_depth` must be True, False or None, not {remove_depth!r}.")
-    n_resamples = check_integer("n_resamples", n_resamples, 0)
+    check_choice("sources", sources, ("cell", "neighbors"))
+    if not isinstance(remove_surroundings, bool):
+        raise ValueError(f"`remove_surroundings` must be True or False, not {remove_surroundings!r}.")
     if gaussian_cells is not None:
         gaussian_cells = check_integer("gaussian_cells", gaussian_cells, FEWEST_CELLS, _MOST_GAUSSIAN_CELLS)
+    if min_effect is None:
+        min_effect = BETWEEN_CELLS_EFFECT if sources == "neighbors" else WITHIN_CELLS_EFFECT
     plan = Plan(
         levels_of(kernel),
         *inputs.read_choosers(kernel_chooser, ancestor_chooser, noise_threshold),
@@ -168,30 +204,50 @@ def chd(
         sample_size=max(gaussian_cells or 0, check_integer("sample_cells", sample_cells, FEWEST_CELLS)),
         dense_size=gaussian_cells or 1000,
         eigen_size=gaussian_cells or 500,
+        between_cells=sources == "neighbors",
+        n_resamples=check_integer("n_resamples", n_resamples, 0),
         seed=resolve_seed(rng),
         n_jobs=n_jobs,
     )
     pairs, named_clusters = inputs.read_pairs(possible_edges), inputs.name_clusters(clusters)
-    wanted, keys = None if targets is None else as_list(targets), list(dict.fromkeys(as_list(covariates)))
+    wanted = None if targets is None else as_list(targets)
+    covariates = list(dict.fromkeys(as_list(covariates)))
     if wanted == []:
         raise ValueError("`targets` must name at least one gene, or be None for all.")
     if first_stage is not None and not named_clusters:
         raise ValueError("`first_stage` needs `clusters`.")
+    if plan.between_cells and (named_clusters or not remove_surroundings):
+        raise ValueError(
+            "`sources='neighbors'` goes with neither `clusters` nor `remove_surroundings=False`."
+        )
 
     with editing(data, table_key, copy=copy, writes={key_added: kinds.CHD}) as (adata, returned):
         earlier = None if first_stage is None else read_model(adata, first_stage)
         if earlier is not None and earlier.params.get("groupby") != groupby:
             raise ValueError(f"`first_stage` was fitted with `groupby={earlier.params.get('groupby')!r}`.")
         expression = inputs.require_expression(adata, layer)
-        design, categories = inputs.read_covariates(adata, keys)
-        named = [*(wanted or []), *(gene for members in named_clusters.values() for gene in members)]
-        panel = inputs.choose_panel(
-            expression, genes, named=named, pairs=pairs, remove_depth=remove_depth, n_jobs=n_jobs
+        design, categories = inputs.read_covariates(adata, covariates)
+        tissue, about_tissue = read_tissue(
+            data,
+            adata,
+            library_key=library_key,
+            spatial_key=spatial_key,
+            donor_key=donor_key,
+            labels=labels,
+            remove_surroundings=remove_surroundings,
+            is_grouped=groupby is not None,
         )
-        tested = plan.kernel_chooser.makes_tests or plan.ancestor_chooser.makes_tests
-        logged = tested and remove_depth is None and not panel.are_counts and are_logged_counts(expression)
-        if logged:
-            design = with_depth(design, expression, n_jobs)
+        if plan.between_cells and pairs is not None:
+            pairs = inputs.measured_pairs(pairs, expression.names)
+        panel = inputs.choose_panel(
+            expression,
+            genes,
+            named=[*(wanted or []), *(gene for members in named_clusters.values() for gene in members)],
+            pairs=pairs,
+            remove_depth=remove_depth,
+            makes_tests=plan.makes_tests,
+            n_jobs=n_jobs,
+        )
         names = panel.genes.names.tolist()
         units = inputs.locate_clusters(panel, named_clusters)
         question = Question(
@@ -199,23 +255,16 @@ def chd(
             inputs.allowed_edges(panel.genes.names, pairs),
             list(units.values()),
         )
-        readers = inputs.split_groups(adata, groupby, panel.reader(design))
+        readers = inputs.split_groups(adata, groupby, panel.reader(design), tissue.used)
         questions = dict.fromkeys(readers, question)
         if earlier is not None:
             for group in earlier.groups or readers:
                 links = earlier.links(group if groupby else None, names)
                 questions[group] = replace(question, first_stage=links)
-        discoveries = discover_groups(readers, plan, questions, n_resamples)
-        tables = tabulate(
-            discoveries,
-            names,
-            units,
-            grouped=groupby is not None,
-            resampled=n_resamples > 0,
-            eigen_size=plan.eigen_size,
-        )
+        discoveries = discover_groups(readers, tissue, plan, questions)
+        tables: dict[str, Any] = tabulate(discoveries, names, units, plan, grouped=groupby is not None)
         if groupby is not None:
-            tables["contrasts"] = compare(readers, discoveries, plan, names)
+            tables |= measure_groups(discoveries, names)
         small_groups = [group for group in readers if group not in discoveries]
         params = {
             "kernel": repr(kernel),
@@ -226,12 +275,15 @@ def chd(
             "min_effect": plan.min_effect,
             "noise_threshold": noise_threshold,
             "gamma": plan.gamma,
-            "covariates": keys or None,
-            "remove_depth": panel.are_counts,
-            "depth_covariate": logged,
+            "covariates": covariates or None,
+            "sources": sources,
+            "remove_depth": panel.treatment.are_counts and panel.treatment.encoding is None,
+            "depth_covariate": panel.treatment.encoding is not None,
+            "remove_surroundings": tissue.removes_surroundings,
+            **about_tissue,
             "groupby": groupby,
             "first_stage": first_stage,
-            "n_resamples": n_resamples,
+            "n_resamples": plan.n_resamples,
             "max_candidates": plan.max_candidates,
             "sample_cells": plan.sample_size,
             "gaussian_cells": plan.dense_size,
@@ -250,7 +302,6 @@ def chd(
             categories=categories,
             small_groups=small_groups,
             kernel=describe_kernel(kernel),
-            total_genes=expression.names if logged else None,
         )
     _report(tables, small_groups)
     return returned

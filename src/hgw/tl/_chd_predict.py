@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from hgw._data.chd.inputs import read_covariates, require_expression, with_depth
-from hgw._data.chd.queries import genes_of_total, open_query, query_groups, read_predictor
+from hgw._data.chd.inputs import read_covariates, require_expression
+from hgw._data.chd.queries import genes_of_total, open_query, query_groups, read_predictor, with_totals
 from hgw._data.chd.result import KEY, read_model
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.containers import Data, get_table
@@ -25,6 +25,9 @@ def chd_predict(
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Predict genes from their ancestors, with the functions that `hgw.tl.chd` fitted.
+
+    The functions take each cell on its own, so that the new cells need no coordinates. A result between cells
+    (`sources="neighbors"`) has none.
 
     Parameters
     ----------
@@ -68,7 +71,11 @@ def chd_predict(
         for holder, is_spatial in zip(holders, spatial, strict=True)
     )
     result = read_model(fitted, key)
-    edges = result.table("edges")
+    if result.between_cells:
+        raise ValueError(
+            f"`key`: {key!r} was fitted with `sources='neighbors'`, which stores no models to predict with."
+        )
+    edges = result.table("edges").sort_values("hyperedge", kind="stable")
     names = list(dict.fromkeys(edges["target"] if targets is None else as_list(targets)))
     known = result.table("targets")["target"].unique()
     for name in names:
@@ -78,7 +85,9 @@ def chd_predict(
     query = open_query(expression, result, edges["source"][edges["target"].isin(names)], n_jobs)
     covariates, _ = read_covariates(adata, as_list(result.params.get("covariates")), result.categories)
     if result.total_genes is not None:
-        covariates = with_depth(covariates, genes_of_total(expression, result.total_genes, names), n_jobs)
+        covariates = with_totals(covariates, genes_of_total(expression, result.total_genes, names), n_jobs)
+    elif result.encoding is not None:  # a cell's counts are read back from all its genes
+        genes_of_total(expression, result.depth_genes or [], names)
     places = pd.Index(result.genes).get_indexer(names).tolist()
     predicted = np.full((adata.n_obs, len(names)), np.nan)
     for position, rows in enumerate(query_groups(adata, result)):

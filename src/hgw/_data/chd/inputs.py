@@ -1,6 +1,8 @@
 """CHD's inputs: genes, covariates, groups, clusters and allowed edges, checked and turned into arrays."""
 
+import logging
 import numbers
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,24 +11,31 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
-from scipy import sparse
 
+from hgw._data.chd.values import Treatment, choose_treatment
 from hgw._data.inputs.arguments import as_list, check_choice, check_key, listing
+from hgw._data.inputs.controls import report_controls
 from hgw._data.inputs.expression import Expression, open_expression
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.normalization import normalize_values
-from hgw._data.inputs.values import LOGARITHMS, describe_values
 from hgw._discovery.adjustment import Covariates
-from hgw._discovery.arrays import Floats, Indices, Mask, Unit
+from hgw._discovery.arrays import Indices, Mask, Unit
 from hgw._discovery.choosers import Calibrated, Published, Rule
 from hgw._discovery.reader import Reader
 from hgw._discovery.search import Chooser
 from hgw._execution.memory import require_memory
 
+_log = logging.getLogger("hgw")
+
+# A panel of up to this many genes is analysed whole, since the time grows with the cube of the genes.
 ALL_GENES_UP_TO = 1000
+# Of a larger one, this many of the most variable genes are analysed by default.
 N_VARIABLE_GENES = 500
+# Beyond these, the matrices of genes by genes and of the covariates no longer fit a laptop.
 MOST_GENES = 5000
 MOST_CATEGORIES = 2000
+# What tables of pairs call their two ends, the likeliest first: LIANA's, OmniPath's and our own.
+_PAIR_COLUMNS = (("ligand", "receptor"), ("source_genesymbol", "target_genesymbol"), ("source", "target"))
 NOISE_THRESHOLD = 0.5  # the authors' bound for their "threshold" choosers
 
 
@@ -36,7 +45,7 @@ class Panel:
 
     read: Expression
     columns: Indices
-    are_counts: bool
+    treatment: Treatment
 
     @property
     def genes(self) -> Expression:
@@ -45,9 +54,10 @@ class Panel:
 
     def reader(self, covariates: Covariates) -> Reader:
         """Return all cells."""
-        read = self.read
+        read, size = self.read, self.read.blocks()[0].stop
+        are_counts, encoding = self.treatment.are_counts, self.treatment.encoding
         return Reader(
-            read.matrix, read.columns, self.columns, covariates, self.are_counts, read.blocks()[0].stop
+            read.matrix, read.columns, self.columns, covariates, are_counts, size, encoding=encoding
         )
 
     def locate(self, names: Any, argument: str) -> list[int]:
@@ -70,6 +80,7 @@ def choose_panel(
     named: list[Any],
     pairs: list[tuple[str, str]] | None,
     remove_depth: bool | None,
+    makes_tests: bool,
     n_jobs: int | None,
 ) -> Panel:
     """Choose the genes, check their values and decide on depth. `named` genes survive the default choice."""
@@ -79,10 +90,10 @@ def choose_panel(
         chosen = np.unique(expression.locate(_gene_names(genes, expression), "genes"))
     elif len(chosen) > ALL_GENES_UP_TO:
         if pairs is None:
-            scaled = normalize_values(expression, n_jobs=n_jobs).expression
-            chosen = np.flatnonzero(
-                np.isin(expression.columns, scaled.most_variable(N_VARIABLE_GENES, n_jobs).columns)
+            variable = normalize_values(expression, n_jobs=n_jobs).expression.most_variable(
+                N_VARIABLE_GENES, n_jobs
             )
+            chosen = np.flatnonzero(np.isin(expression.columns, variable.columns))
         else:
             chosen = paired
         chosen = np.union1d(chosen, np.flatnonzero(np.isin(expression.names, [str(name) for name in named])))
@@ -94,16 +105,17 @@ def choose_panel(
     own = expression.take(chosen)
     own.locate(list(own.names), "genes")  # refuses names that are not unique
 
-    values = describe_values(own, own.survey(n_jobs, with_totals=False))
-    if remove_depth is False or not (values.are_whole or remove_depth):
-        return Panel(own, np.arange(len(chosen)), are_counts=False)
-    if len(chosen) < len(expression.names):
-        values = describe_values(expression, expression.survey(n_jobs, with_totals=False))
-    if remove_depth and not values.is_linear:
-        raise ValueError("`remove_depth=True` needs counts or other unlogged, non-negative values.")
-    if values.are_whole or remove_depth:
-        return Panel(expression, chosen, are_counts=True)
-    return Panel(own, np.arange(len(chosen)), are_counts=False)
+    report_controls(expression.controls)
+    # Depth and normalisation show in all genes. Proteins that were measured beside them are judged apart.
+    judged = own if own.is_protein.all() or remove_depth is False else expression
+    try:
+        survey = judged.survey(n_jobs, with_totals=False)
+    except ValueError:  # NaN among the genes that are not analysed does no harm
+        judged, survey = own, own.survey(n_jobs, with_totals=False)
+    treatment = choose_treatment(judged, survey, remove_depth, makes_tests=makes_tests)
+    if treatment.are_counts and judged is expression:
+        return Panel(expression, chosen, treatment)
+    return Panel(own, np.arange(len(chosen)), treatment)
 
 
 def _gene_names(genes: Any, expression: Expression) -> list[Any]:
@@ -120,8 +132,11 @@ def read_pairs(possible_edges: Any) -> list[tuple[str, str]] | None:
     if possible_edges is None:
         return None
     if isinstance(possible_edges, pd.DataFrame):
-        if {"source", "target"} <= set(possible_edges.columns):
-            possible_edges = possible_edges[["source", "target"]]
+        columns = {str(column).lower(): column for column in possible_edges.columns}
+        for ends in _PAIR_COLUMNS:
+            if set(ends) <= set(columns):
+                possible_edges = possible_edges[[columns[end] for end in ends]]
+                break
         pairs = possible_edges.to_numpy().tolist()
     elif hasattr(possible_edges, "to_directed"):
         pairs = list(possible_edges.to_directed().edges())
@@ -130,9 +145,27 @@ def read_pairs(possible_edges: Any) -> list[tuple[str, str]] | None:
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError(
             "`possible_edges` must be (source, target) pairs, a networkx graph, or a table with two columns "
-            "or with the columns 'source' and 'target'."
+            "or with the columns 'source' and 'target', or 'ligand' and 'receptor'."
         )
     return [(str(source), str(target)) for source, target in pairs]
+
+
+def measured_pairs(pairs: list[tuple[str, str]], names: NDArray[np.str_]) -> list[tuple[str, str]]:
+    """Return the ligands and receptors that the data has. A complex such as `ITGA5_ITGB1` stands for its subunits."""
+    known = set(names.tolist())
+
+    def genes(name: str) -> list[str]:
+        return [name] if name in known else [part for part in re.split("[_+]", name) if part in known]
+
+    found = [(ligand, receptor) for ends in pairs for ligand in genes(ends[0]) for receptor in genes(ends[1])]
+    found = [pair for pair in dict.fromkeys(found) if pair[0] != pair[1]]
+    if not found:
+        raise ValueError(
+            "`possible_edges` has no pair of two different genes of the data. It starts with "
+            f"{listing(pairs[0] if pairs else [])}, and the data's genes with {listing(names[:3])}."
+        )
+    _log.info(f"The {len(pairs):,} `possible_edges` give {len(found):,} pairs of measured genes.")
+    return found
 
 
 def allowed_edges(names: NDArray[np.str_], pairs: list[tuple[str, str]] | None) -> Mask:
@@ -198,13 +231,13 @@ def read_covariates(
     ), categories
 
 
-def split_groups(adata: AnnData, groupby: str | None, reader: Reader) -> dict[str, Reader]:
-    """Return the cells of each group. Cells without a label are in none; without `groupby` all are in one."""
+def split_groups(adata: AnnData, groupby: str | None, reader: Reader, used: Mask) -> dict[str, Reader]:
+    """Return the `used` cells of each group. Cells without a label are in none; without `groupby` all are in one."""
     if groupby is None:
-        return {"": reader}
+        return {"": reader if used.all() else replace(reader, rows=np.flatnonzero(used))}
     labels = read_labels(adata, groupby, "groupby", allow_missing=True)
     return {
-        name: replace(reader, rows=np.flatnonzero(labels.codes == code))
+        name: replace(reader, rows=np.flatnonzero(used & (labels.codes == code)))
         for code, name in enumerate(labels.categories)
     }
 
@@ -223,9 +256,8 @@ def read_choosers(kernel_rule: Rule, ancestor_rule: Rule, threshold: object) -> 
             check_choice(argument, rule, ("calibrated", published, "threshold"))
         return Calibrated() if rule == "calibrated" else Published(rule, bound)
 
-    return read("kernel_chooser", kernel_rule, "min_noise"), read(
-        "ancestor_chooser", ancestor_rule, "max_increment"
-    )
+    of_level = read("kernel_chooser", kernel_rule, "min_noise")
+    return of_level, read("ancestor_chooser", ancestor_rule, "max_increment")
 
 
 def check_number(argument: str, value: object, below: float, *, allow_zero: bool = False) -> float:
@@ -236,32 +268,3 @@ def check_number(argument: str, value: object, below: float, *, allow_zero: bool
             return number
     least = "of at least 0" if allow_zero else "above 0"
     raise ValueError(f"`{argument}` must be a number {least} and below {below}, not {value!r}.")
-
-
-def are_logged_counts(expression: Expression) -> bool:
-    """Whether the values are `log1p` of whole multiples of each cell's smallest, judging by some cells."""
-    values = describe_values(expression)
-    return values.kind == LOGARITHMS and values.are_multiples
-
-
-def with_depth(covariates: Covariates, expression: Expression, n_jobs: int | None) -> Covariates:
-    """Add the logarithm of each cell's recovered total as a covariate."""
-    totals = list(expression.map_blocks(_totals, n_jobs=n_jobs, progress="Depths"))
-    return replace(
-        covariates, numbers=np.column_stack([covariates.numbers, np.log1p(np.concatenate(totals))])
-    )
-
-
-def _totals(cells: Expression, rows: slice) -> Floats:
-    return _counts(cells.read(slice(None))).sum(axis=1)
-
-
-def _counts(block: Any) -> Any:
-    counts = sparse.csr_array(block.astype(np.float64), copy=True)
-    counts.data = np.expm1(np.where(counts.data > 0, np.minimum(counts.data, 25), 0))
-    counts.eliminate_zeros()
-    sizes = np.diff(counts.indptr)
-    counts.data /= np.repeat(
-        np.minimum.reduceat(counts.data, counts.indptr[:-1][sizes > 0]), sizes[sizes > 0]
-    )
-    return counts

@@ -13,12 +13,14 @@ from scipy import sparse
 from hgw._data.chd.inputs import Panel
 from hgw._data.chd.models import rebuild_kernel, unpack_predictor
 from hgw._data.chd.result import Result
+from hgw._data.chd.values import Treatment
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import Expression
 from hgw._data.inputs.labels import read_labels
-from hgw._data.inputs.values import describe_values
+from hgw._data.inputs.values import LOGARITHMS, Values, describe_values
 from hgw._discovery.adjustment import Covariates
 from hgw._discovery.arrays import Floats, Indices
+from hgw._discovery.counts import Encoding
 from hgw._discovery.kernels import Kernel, levels_of
 from hgw._discovery.models import Predictor
 from hgw._discovery.reader import Block
@@ -33,6 +35,7 @@ class Query:
     """Genes that are read x columns of the fit; a column that the new cells lack stays zero."""
     columns: Indices
     """The analysed genes among the columns of the fit."""
+    encoding: Encoding | None
 
     def predict(
         self,
@@ -48,18 +51,28 @@ class Query:
             depth = replace(baseline.depth, precisions=baseline.depth.precisions * self.placement.sum(axis=0))
             adjustment = replace(predictor.adjustment, baseline=replace(baseline, depth=depth))
             predictor = replace(predictor, adjustment=adjustment)
-        panel = Panel(self.expression, np.arange(len(self.expression.names)), baseline.depth is not None)
-        task = partial(_predict_block, predictor, self.placement, self.columns, targets)
+        panel = Panel(self.expression, np.arange(len(self.expression.names)), Treatment())
+        task = partial(_predict_block, predictor, self.placement, self.columns, self.encoding, targets)
         return replace(panel.reader(covariates), rows=rows).map(task, n_jobs=n_jobs, progress="Predicting")
 
 
 def _predict_block(
-    predictor: Predictor, placement: Any, columns: Indices, targets: list[int], block: Block
+    predictor: Predictor,
+    placement: Any,
+    columns: Indices,
+    encoding: Encoding | None,
+    targets: list[int],
+    block: Block,
 ) -> tuple[Indices, Floats]:
-    pieces = [
-        predictor.predict(piece.values.astype(np.float64) @ placement, columns, piece.covariates, targets)
-        for piece in block.pieces()
-    ]
+    pieces = []
+    for piece in block.pieces():
+        if encoding is None:
+            values = piece.values.astype(np.float64)
+            pieces.append(predictor.predict(values @ placement, columns, piece.covariates, targets))
+        else:
+            counts, units, _ = encoding.decode(piece.values)
+            expected = predictor.predict(counts @ placement, columns, piece.covariates, targets)
+            pieces.append(encoding.encode(expected, units))
     return block.rows, np.vstack(pieces)
 
 
@@ -73,14 +86,37 @@ def open_query(expression: Expression, result: Result, ancestors: Iterable[str],
     places = np.flatnonzero(once & fitted.isin(needed if result.depth_genes is None else expression.names))
     expression = expression.take(expression.locate(list(fitted[places]), "data"))
     survey = expression.survey(n_jobs, with_totals=False)
-    if result.depth_genes is not None and not describe_values(expression, survey).is_linear:
-        raise ValueError(
-            "The fit was made on counts, and `data` holds other values. Choose a `layer` of counts."
-        )
+    if result.depth_genes is not None:
+        _check_like_the_fit(describe_values(expression, survey), result.encoding)
     entries = np.ones(len(places)), (np.arange(len(places)), places)
     placement = sparse.csr_array(entries, shape=(len(places), len(fitted)))
     positions = {name: place for place, name in enumerate(fitted)}
-    return Query(expression, placement, np.array([positions[gene] for gene in result.genes]))
+    return Query(expression, placement, np.array([positions[gene] for gene in result.genes]), result.encoding)
+
+
+def _check_like_the_fit(values: Values, encoding: Encoding | None) -> None:
+    is_certain = values.are_multiples or values.are_logged_raw
+    if encoding is None or encoding.log_base is None:
+        if not values.is_linear:
+            raise ValueError(
+                "The fit was made on counts, and `data` holds other values. Choose a `layer` of counts."
+            )
+    elif values.kind != LOGARITHMS or (is_certain and values.log_base != encoding.log_base):
+        fitted = Values(LOGARITHMS, encoding.log_base)
+        raise ValueError(
+            f"The fit was made on {fitted}, and `data` holds {values}. Choose a `layer` like the fit's."
+        )
+
+
+def with_totals(covariates: Covariates, expression: Expression, n_jobs: int | None) -> Covariates:
+    """Add the covariate of 0.1.0's fits of logarithms: each cell's total, in units of its smallest value."""
+    totals = np.concatenate(list(expression.map_blocks(_totals, n_jobs=n_jobs, progress="Depths")))
+    return replace(covariates, numbers=np.column_stack([covariates.numbers, np.log1p(totals)]))
+
+
+def _totals(cells: Expression, rows: slice) -> Floats:
+    values = np.expm1(np.maximum(cells.read_dense(slice(None)), 0, dtype=np.float64))
+    return values.sum(axis=1) / values.min(axis=1, where=values > 0, initial=np.inf)
 
 
 def genes_of_total(expression: Expression, fitted: list[str], targets: list[str]) -> Expression:

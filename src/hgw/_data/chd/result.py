@@ -16,10 +16,12 @@ from hgw._data.inputs.arguments import check_key
 from hgw._data.records import read_record, require_record
 from hgw._data.writing import write_record
 from hgw._discovery.arrays import Unit
+from hgw._discovery.counts import Encoding
 from hgw._discovery.discover import Discovery
 from hgw._discovery.plan import Link
 
 KEY = "chd"
+_WITHIN_TYPES = 0.5  # an edge holds within cell types if at least this share of it remains there
 _FAINTEST = 1e-12  # an edge must stay a stored entry
 
 
@@ -30,12 +32,11 @@ def write_result(
     params: Mapping[str, Any],
     panel: Panel,
     discoveries: Mapping[str, Discovery],
-    tables: Mapping[str, pd.DataFrame],
+    tables: Mapping[str, Any],
     clusters: Mapping[str, Unit],
     categories: Mapping[str, list[str]],
     small_groups: list[str],
     kernel: str | None,
-    total_genes: Any,
 ) -> None:
     """Replace `uns[key]` and both matrices of `varp`. With groups the matrices hold the maximum over them."""
     genes, edges = panel.genes, tables["edges"]
@@ -78,11 +79,13 @@ def write_result(
         clusters=_long({name: genes.names[list(unit)] for name, unit in clusters.items()}, "cluster", "gene"),
         models={
             "kernel": kernel,
-            "depth_genes": panel.read.names if panel.are_counts else None,
-            "total_genes": total_genes,
+            "depth_genes": panel.read.names if panel.treatment.are_counts else None,
+            "encoding": None if panel.treatment.encoding is None else vars(panel.treatment.encoding),
             "categories": _long(categories, "covariate", "category"),
             "groups": {
-                str(n): pack_predictor(found.predictor) for n, found in enumerate(discoveries.values())
+                str(n): pack_predictor(found.predictor)
+                for n, found in enumerate(discoveries.values())
+                if found.predictor is not None
             },
         },
     )
@@ -144,9 +147,24 @@ class Result:
 
     @property
     def total_genes(self) -> list[str] | None:
-        """The genes whose recovered total was a covariate, if it was."""
+        """The genes whose recovered total was a covariate, as in 0.1.0's fits of logarithms."""
         genes = self.record["models"].get("total_genes")
         return None if genes is None else list(genes)
+
+    @property
+    def encoding(self) -> Encoding | None:
+        """How the counts were read back from the values, if they were."""
+        stored = self.record["models"].get("encoding")
+        return (
+            None
+            if stored is None
+            else Encoding(stored.get("log_base"), bool(stored["is_scaled"]), stored.get("cofactor"))
+        )
+
+    @property
+    def between_cells(self) -> bool:
+        """Whether the sources are in the neighbouring cells."""
+        return self.params.get("sources") == "neighbors"
 
     def packed_predictor(self, position: int) -> Mapping[str, Any]:
         """Return the models of the group at this position."""
@@ -193,6 +211,12 @@ def read_model(adata: AnnData, key: str) -> Result:
 def edge_strengths(edges: pd.DataFrame) -> pd.Series:
     """Return each edge's effect, or its activation where the choosers measured no effect."""
     return edges["effect"].fillna(edges["activation"])
+
+
+def is_doubtful(edges: pd.DataFrame) -> pd.Series:
+    """Say which edges come mostly from a mixture of cell types, or may come from spill-over."""
+    marks = edges.reindex(columns=["within_types", "spillover"]).astype(float)
+    return (marks["within_types"] < _WITHIN_TYPES) | (marks["spillover"] > 0)
 
 
 def discovered_pairs(adata: AnnData, key: str = KEY) -> list[tuple[str, str]]:

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgw._discovery.arrays import Floats, Unit
+from hgw._data.chd.result import edge_strengths, is_doubtful
+from hgw._discovery.arrays import Unit
 from hgw._discovery.discover import Discovery
 from hgw._discovery.models import write_equation
-from hgw._discovery.plan import Finding
+from hgw._discovery.plan import Finding, Plan
 from hgw._discovery.pruning import MEASURES, increments
+from hgw._stages.model import adjust
 
 _COLUMNS = {
-    "edges": "source target kernel activation effect pvalue hyperedge stability stage cluster",
+    "edges": "source target sign effect within_types n_recurring n_replicates mutual acts_with spillover "
+    "kernel activation pvalue hyperedge stability stage cluster",
     "targets": "target kernel n_ancestors n_candidates noise pvalue equation",
     "paths": "target kernel n_candidates gamma noise z_low z_high increment removed chosen n_cells",
     "activations": "target step candidate activation",
@@ -21,49 +24,58 @@ _COLUMNS = {
     "constant_genes": "gene",
     "duplicate_genes": "gene same_as",
 }
-_FLOATS = (*MEASURES, "activation", "effect", "pvalue", "stability", "increment")
-_INTEGERS = ("hyperedge", "stage", "n_ancestors", "n_candidates", "n_cells", "step")
-_TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int) | {"chosen": bool}
-
-
-def adjusted(pvalues: Any) -> Floats:
-    """Return Benjamini and Hochberg's q-values; missing p-values stay missing."""
-    from scipy.stats import false_discovery_control
-
-    qvalues = np.array(pvalues, dtype=np.float64)
-    known = np.isfinite(qvalues)
-    qvalues[known] = false_discovery_control(qvalues[known].clip(0, 1))
-    return qvalues
+_FLOATS = (*MEASURES, "activation", "effect", "pvalue", "stability", "increment", "within_types")
+_INTEGERS = (
+    "hyperedge",
+    "stage",
+    "n_ancestors",
+    "n_candidates",
+    "n_cells",
+    "step",
+    "sign",
+    "n_recurring",
+    "n_replicates",
+)
+_FLAGS = ("chosen", "mutual", "spillover")
+_TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int) | dict.fromkeys(_FLAGS, bool)
 
 
 def tabulate(
     discoveries: Mapping[str, Discovery],
     names: list[str],
     clusters: Mapping[str, Unit],
+    plan: Plan,
     *,
     grouped: bool,
-    resampled: bool,
-    eigen_size: int,
 ) -> dict[str, pd.DataFrame]:
     """Return the tables of `uns["chd"]`, without the columns that do not apply."""
     cluster_of = {gene: name for name, genes in clusters.items() for gene in genes}
+    variables = [*names, *(f"neighbors({name})" for name in names)]
+    labels = [cluster_of.get(gene, name) for gene, name in enumerate(variables)]
     rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in _COLUMNS}
-    labels = [cluster_of.get(gene, name) for gene, name in enumerate(names)]
     hyperedge = 0
     for group, discovery in discoveries.items():
+        pairs = {
+            (gene % len(names), finding.target) for finding in discovery.findings for gene in finding.sources
+        }
         for finding in discovery.findings:
             target = names[finding.target]
             for link in finding.links:
-                stability = discovery.stability.get((link.source, finding.target), 0.0)
-                cluster = cluster_of.get(link.source) if link.stage == 2 else None
-                evidence = link.kernel, link.activation, link.effect, link.pvalue
+                gene = link.source % len(names)
                 rows["edges"].append(
-                    (group, names[link.source], target, *evidence, hyperedge, stability, link.stage, cluster)
+                    (
+                        *(group, names[gene], target, link.sign, link.effect, link.within_types),
+                        *(link.n_recurring, link.n_replicates, (finding.target, gene) in pairs),
+                        *(", ".join(variables[other] for other in link.acts_with) or None, link.spillover),
+                        *(link.kernel, link.activation, link.pvalue, hyperedge),
+                        discovery.stability.get((link.source, finding.target), 0.0),
+                        *(link.stage, cluster_of.get(gene) if link.stage == 2 else None),
+                    )
                 )
             hyperedge += bool(finding.links)
             if discovery.usable[finding.target]:
-                rows["targets"].append((group, target, *_summary(finding, discovery, names)))
-            n_dense = min(eigen_size, discovery.n_sampled)
+                rows["targets"].append((group, target, *_summary(finding, discovery, variables)))
+            n_dense = min(plan.eigen_size, discovery.n_sampled)
             for table, row in _steps(finding, labels, discovery, n_dense):
                 rows[table].append((group, target, *row))
         for gene, first in enumerate(discovery.first_copies):
@@ -72,21 +84,31 @@ def tabulate(
             elif first != gene:
                 rows["duplicate_genes"].append((group, names[gene], names[first]))
 
-    applies = {"group": grouped, "stability": resampled, "stage": bool(clusters), "cluster": bool(clusters)}
+    has_replicates = any(discovery.measure.has_replicates for discovery in discoveries.values())
+    applies = {
+        "group": grouped,
+        "stability": plan.n_resamples > 0,
+        "within_types": not plan.between_cells,
+        **dict.fromkeys(["n_recurring", "n_replicates"], has_replicates),
+        **dict.fromkeys(["acts_with", "spillover"], plan.between_cells),
+        **dict.fromkeys(["stage", "cluster"], bool(clusters)),
+    }
     tables = {}
     for table, own in _COLUMNS.items():
         frame = pd.DataFrame(rows[table], columns=["group", *own.split()], dtype=object)
         frame = frame[[column for column in frame if applies.get(column, True)]]
         tables[table] = frame.astype({column: _TYPES.get(column, object) for column in frame})
-    targets = tables["targets"]
-    targets.insert(targets.columns.get_loc("pvalue") + 1, "qvalue", adjusted(targets["pvalue"]))
-    return tables
+    targets, edges = tables["targets"], tables["edges"]
+    targets.insert(targets.columns.get_loc("pvalue") + 1, "qvalue", adjust(targets["pvalue"].to_numpy()))
+    # Rounding keeps edges of equal strength in the order of their genes.
+    order = np.lexsort([-edge_strengths(edges).round(6), is_doubtful(edges)])
+    return tables | {"edges": edges.iloc[order].reset_index(drop=True)}
 
 
-def _summary(finding: Finding, discovery: Discovery, names: list[str]) -> tuple[Any, ...]:
-    model, equation = discovery.predictor.models.get(finding.target), None
-    if model is not None and model.equation is not None:
-        equation = write_equation(finding.target, *model.equation, names)
+def _summary(finding: Finding, discovery: Discovery, variables: list[str]) -> tuple[Any, ...]:
+    model, equation = discovery.models.get(finding.target), None
+    if finding.links and model is not None and model.equation is not None:
+        equation = write_equation(finding.target, *model.equation, variables)
     noise = np.nan if finding.chosen_step is None else finding.path[finding.chosen_step].noise
     kernel = None if finding.level is None else finding.level.name
     return kernel, len(finding.links), finding.n_candidates, noise, finding.pvalue, equation

@@ -1,0 +1,255 @@
+"""What a cell does not share with the cells around it.
+
+Neighbouring cells are alike, and so are the cells of one donor. Genes that are independent in every cell then
+still correlate, by chance, from region to region. So each gene's expected value in a cell is moved towards what
+the cells around it show, and CHD sees only the cell's departure from that: the finest band of the wavelets.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from hgw._discovery.adjustment import Baseline, Covariates, depth_varies, place_knots
+from hgw._discovery.arrays import Floats, Indices, members_of
+
+Values: TypeAlias = NDArray[np.floating]
+"""Cells x genes: float32 for counts, and float64 for values that may have a large offset."""
+Summing: TypeAlias = Callable[[Values], Values]
+"""Gives each cell the sum over some other cells."""
+
+# The surroundings of a cell: two hops on a Voronoi graph. More cells blur the borders of regions, and fewer add noise.
+N_SURROUNDING = 18
+# Added to the spread of the cells around one, so that cells in a line do not tilt their plane without bound.
+_STEADYING = 0.02
+# A gene's noise is taken to be at least this share of its variance, so that no fit divides by nothing.
+_LEAST_NOISE = 0.01
+# Covariates may lower a gene's expected counts to this share of its mean, and no further.
+_LEAST_RATE = 0.01
+# Rounds of weighing the genes in the estimate of depth; the weights have settled by then.
+_ROUNDS = 3
+# The correlation from which two genes share their weight: three standard errors in the smallest group.
+_TOGETHER = 0.2
+# The cells that are enough to weigh the genes.
+_WEIGHING_CELLS = 10_000
+# Groups with fewer cells are weighed together: their variances would be off by more than a tenth.
+_FEWEST_WEIGHING_CELLS = 200
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """Each cell's nearest other cells in its own section, the nearest first."""
+
+    points: Floats
+    cells: Indices
+    """Cells x ranks."""
+    distances: Floats
+    """Infinite where a section has too few cells."""
+
+    @classmethod
+    def find(cls, points: Floats, sections: Indices, count: int) -> Self:
+        """Search each section for itself."""
+        cells, distances = np.zeros((len(points), count), np.intp), np.empty((len(points), count))
+        for rows in members_of(sections):
+            lengths, found = KDTree(points[rows]).query(points[rows], count + 1)
+            # Among cells at one position, a cell need not be the first that is found for itself.
+            others = np.argsort(found == np.arange(len(rows))[:, None], axis=1, kind="stable")[:, :count]
+            cells[rows] = rows.take(np.take_along_axis(found, others, axis=1), mode="clip")
+            distances[rows] = np.take_along_axis(lengths, others, axis=1)
+        return cls(points, cells, distances)
+
+    def matrix(self, ranks: slice, farthest: float = np.inf) -> sparse.csr_array:
+        """Return cells x cells, with ones for the cells of these ranks that are nearer than `farthest`."""
+        counted = self.distances[:, ranks] < farthest
+        starts = np.append(0, np.cumsum(counted.sum(axis=1)))
+        entries = np.ones(starts[-1], np.float32), self.cells[:, ranks][counted], starts
+        return sparse.csr_array(entries, shape=(len(counted),) * 2)
+
+    def without_slopes(self, ranks: slice, sizes: Values) -> sparse.csr_array:
+        """Return `matrix`, weighted so that a gradient across these cells adds nothing to the sum around a cell.
+
+        The cells around one are never quite centred on it, least of all at the tissue's edge. Their plain mean
+        would leave each gene a part of its gradient. These are the weights of a local plane, in which each cell
+        counts by its size.
+        """
+        counted = np.isfinite(self.distances[:, ranks])
+        shares = counted * sizes.ravel()[self.cells[:, ranks]]
+        shares = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1e-30)
+        offsets = self.points[self.cells[:, ranks]] - self.points[:, None]
+        centres = shares[:, None] @ offsets
+        offsets -= centres
+        spreads = (offsets * shares[:, :, None]).mT @ offsets
+        extents = np.trace(spreads, axis1=1, axis2=2) + np.square(centres).sum(axis=(1, 2))
+        spreads += (_STEADYING * extents + 1e-300)[:, None, None] * np.eye(self.points.shape[1])
+        matrix = self.matrix(ranks)
+        matrix.data -= (offsets @ np.linalg.solve(spreads, centres.mT))[:, :, 0][counted].astype(np.float32)
+        return matrix
+
+
+def indicators(codes: Indices) -> sparse.csr_array:
+    """Return cells x the categories that occur."""
+    places = np.unique(codes, return_inverse=True)[1]
+    return sparse.csr_array((np.ones(len(codes), np.float32), (np.arange(len(codes)), places)))
+
+
+def _sum_of_group(members: sparse.csr_array, values: Values) -> Values:
+    sums = members @ (members.T @ values)
+    sums -= values
+    return sums
+
+
+class Expectation:
+    """Each gene's expected value in each cell, which is refined by one kind of surroundings after another."""
+
+    def __init__(self, values: Values, covariates: Covariates, *, are_counts: bool) -> None:
+        self._values, self._are_counts = values, are_counts
+        totals = values.sum(axis=1, keepdims=True)
+        has_counts = are_counts and totals.any()
+        # An empty cell counts as a very shallow one.
+        self._sizes = np.maximum(totals / totals.mean(), 1e-3) if has_counts else np.ones_like(totals)
+        self._expected = self._sizes * (values.sum(axis=0, dtype=np.float64) / self._sizes.sum()).astype(
+            values.dtype
+        )
+        if covariates.numbers.size:
+            numeric = Covariates(covariates.numbers, covariates.codes[:, :0], ())
+            knots = np.array([place_knots(column) for column in covariates.numbers.T])
+            design = Baseline(np.empty(0), knots).parts(numeric)[1]
+            weighted = design * self._sizes
+            slopes = np.linalg.lstsq(design.T @ weighted, design.T @ (values - self._expected), rcond=1e-11)[
+                0
+            ]
+            least = _LEAST_RATE * self._expected if are_counts else -np.inf
+            self._expected = np.maximum(self._expected + weighted @ slopes, least, dtype=values.dtype)
+
+    def follow_groups(self, codes: Indices) -> None:
+        """Move each cell's expectation towards what the other cells of its group show."""
+        if np.ptp(codes):
+            self._follow(*[partial(_sum_of_group, indicators(codes))] * 2)
+
+    def follow_nearest(self, nearest: Nearest, ranks: slice) -> None:
+        """Move each cell's expectation towards what the cells of these ranks around it show."""
+        self._follow(nearest.without_slopes(ranks, self._sizes).dot, nearest.matrix(ranks).dot)
+
+    def _follow(self, sum_residuals: Summing, sum_weights: Summing) -> None:
+        """Move each cell's expectation towards what some other cells show, as far as the gene is shared.
+
+        This is the best linear prediction of a random effect. A gene without any pattern stays as it is, so
+        that its neighbours add no noise to it. For counts, the effect multiplies the expectation.
+        """
+        weights = self._expected if self._are_counts else self._sizes
+        residuals = self.departures()
+        around, weights_around = sum_residuals(residuals), np.maximum(sum_weights(weights), 0)
+        shared = np.maximum(_ratio(_dots(residuals, around), _dots(weights, weights_around)), 0)
+        squares = _dots(residuals, residuals)
+        noise = np.maximum(squares - shared * _dots(weights, weights), _LEAST_NOISE * squares)
+        prior = _ratio(noise, shared * weights.sum(axis=0, dtype=np.float64))
+        around *= weights
+        around /= weights_around + np.where(shared > 0, np.clip(prior, 1e-6, 1e30), np.inf).astype(
+            around.dtype
+        )
+        self._expected = np.add(around, self._expected, out=around)
+
+    def departures(self) -> Values:
+        """Return the values less their expectation."""
+        return self._values - self._expected
+
+    def shows_depth(self) -> bool:
+        """Say whether the values are counts that rise and fall together, beyond what is expected of each."""
+        if not self._are_counts:
+            return False
+        some = slice(None, None, 1 + len(self._values) // _WEIGHING_CELLS)
+        rates = self._expected[some] / self._sizes[some]
+        return depth_varies((self._values[some] - rates + rates.mean(axis=0)).astype(np.float64))
+
+    def residuals(self, rng: np.random.Generator, groups: Indices, *, has_depth: bool) -> "Residuals":
+        """Return the values less their expectation; with a depth, Pearson residuals without it.
+
+        Each of the `groups` weighs the genes in its own way, since a gene may be steady in one and not in another.
+        """
+        counts, no_shares = self._values, np.zeros(self._values.shape[1])
+        if not self._are_counts:  # the mean stays, so that equations are on the scale of the values
+            return Residuals(self.departures() + counts.mean(axis=0), None, no_shares)
+        rates = np.maximum(self._expected, 0) / self._sizes
+        if not has_depth:
+            return Residuals(counts - rates, None, no_shares)
+        _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        information, totals = np.empty((2, len(counts)), np.float32)
+        shares = no_shares
+        for rows in members_of(np.where(sizes[groups] < _FEWEST_WEIGHING_CELLS, -1, groups)):
+            some = rows[:: 1 + min(len(counts) // _WEIGHING_CELLS, len(rows) // (5 * _FEWEST_WEIGHING_CELLS))]
+            precisions = _weigh_genes(counts[some], rates[some]).astype(np.float32)
+            information[rows], totals[rows] = (
+                np.maximum(rates[rows] @ precisions, 1e-6),
+                counts[rows] @ precisions,
+            )
+            shares += (
+                rates[some].mean(axis=0) * precisions / information[some].mean() * len(rows) / len(counts)
+            )
+        depths = totals / information
+        # As for cells without surroundings, drawing the depth keeps its error from tying the genes together.
+        drawn = depths + rng.standard_normal(len(depths), np.float32) * np.sqrt(depths / information)
+        rates *= -drawn[:, None]
+        rates += counts
+        rates /= np.sqrt(depths + 1 / information)[:, None]
+        return Residuals(rates, depths.astype(np.float64), shares)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """What is left of the values."""
+
+    values: Values
+    depths: Floats | None
+    """Each cell's, where it was removed."""
+    depth_shares: Floats
+    """Each gene's weight in the estimate of depth."""
+
+
+def _weigh_genes(counts: Values, rates: Values) -> Floats:
+    """Return each gene's weight in the estimate of depth: its mean over its variance, given the local rates."""
+    means = rates.mean(axis=0, dtype=np.float64)
+    # A duplicate of a gene is no second measurement of the depth.
+    signatures = _dots(np.random.default_rng(0).random((len(counts), 1)), counts)
+    varies = (np.ptp(counts, axis=0) > 0) & np.isin(
+        np.arange(len(means)), np.unique(signatures, return_index=True)[1]
+    )
+    precisions, least = varies.astype(np.float64), 1.0
+    for round_ in range(_ROUNDS if varies.sum() > 1 else 0):
+        information = np.maximum(rates @ precisions, 1e-6)
+        depths = counts @ precisions / information
+        weights = 1 / (depths + 1 / information)
+        scatter = _ratio(weights @ (counts - depths[:, None] * rates) ** 2, (weights * depths) @ rates)
+        if round_ == 0:
+            # No gene is steadier than Poisson, or it could take over the estimate, unless all of them are.
+            least = np.clip(scatter[varies].sum() / (varies.sum() - 1), 1e-3, 1)
+            information /= least
+        # Each gene pulls the estimate towards itself, which hides this much of its variance.
+        hidden = _ratio((weights * depths / information) @ rates**2, (weights * depths) @ rates)
+        precisions = varies / np.maximum(scatter + hidden, least)
+    # Genes that go together measure the depth once between them.
+    left = (counts - (counts @ precisions / np.maximum(rates @ precisions, 1e-6))[:, None] * rates).astype(
+        np.float32
+    )
+    together = correlations(left[:, varies])
+    precisions[varies] /= np.maximum(together.sum(axis=1, where=together > _TOGETHER), 1)
+    return precisions
+
+
+def correlations(values: Values) -> Floats:
+    """Return genes x genes, with zeros for those that are constant."""
+    centred = values - values.mean(axis=0)
+    centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-30)
+    return (centred.T @ centred).astype(np.float64)
+
+
+def _dots(first: Any, second: Any) -> Floats:
+    return np.einsum("ij,ij->j", first, second, dtype=np.float64)
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return above / np.where(below > 0, below, np.inf)

@@ -1,0 +1,124 @@
+"""Depth and normalisation make no edges, however the values were stored."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.metrics import r2_score
+
+import hgw
+from chd import chd_systems as systems
+from chd.chd_systems import as_adata, skeleton
+from chd.chd_tissues import normalized
+from hgw._discovery.counts import Encoding
+from hgw.kernels import Linear, Quadratic
+
+POLYNOMIAL = Linear() + Quadratic()
+
+
+def independent_counts(n_genes, mean, seed=0, n_cells=800):
+    rng = np.random.default_rng(seed)
+    return rng.poisson(mean * np.outer(rng.lognormal(0, 0.4, n_cells), rng.lognormal(0, 0.6, n_genes)))
+
+
+def edges(values, **options):
+    return hgw.get.chd_edges(hgw.tl.chd(as_adata(values), kernel=POLYNOMIAL, copy=True, **options))
+
+
+def z_scores(values):
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+def pearson_residuals(counts):
+    means = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    return (counts - means) / np.sqrt(means)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 99), st.floats(0.2, 100), st.sampled_from([None, 2, np.e, 10]), st.floats(1, 1e6))
+def test_counts_are_read_back_up_to_a_common_divisor(seed, mean, base, total):
+    counts = independent_counts(30, mean, seed, n_cells=50)
+    decoded, _, are_whole = Encoding(base, is_scaled=True).decode(normalized(counts, base, total))
+    divisors = np.maximum(np.gcd.reduce(counts, axis=1, keepdims=True), 1)
+    assert (are_whole & (decoded.toarray() == counts // divisors).all(axis=1)).mean() >= 0.9
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        np.log1p,
+        lambda counts: np.log2(counts + 1),
+        lambda counts: np.arcsinh(counts / 5),
+        normalized,
+        lambda counts: normalized(counts, 10, 1e4),
+        lambda counts: normalized(counts, None, 1e6),
+        lambda counts: normalized(counts, 2).round(3),
+    ],
+)
+@pytest.mark.parametrize("mean", [3, 80])
+def test_normalised_values_give_the_edges_of_their_counts(stored, mean):
+    rng = np.random.default_rng(1)
+    counts = independent_counts(14, mean, n_cells=600)
+    counts[:, :2] += rng.poisson(mean * rng.lognormal(0, 0.7, (600, 1)), (600, 2))
+    values = stored(counts)
+    if mean > 10 and np.array_equal(values, values.round(3)):  # too few digits for counts this large
+        with pytest.raises(ValueError, match="fixed total"):
+            edges(values)
+    else:
+        assert skeleton(edges(values)) == {frozenset("01")}
+
+
+def test_a_small_sparse_logged_panel_has_no_edges():
+    panels = (np.log1p(np.random.default_rng(seed).poisson(0.15, (300, 10))) for seed in range(10))
+    assert sum(len(edges(panel)) > 0 for panel in panels) <= 1
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (normalized(np.random.default_rng(0).lognormal(0, 0.5, (800, 20)), total=1e4), "fixed total"),
+        (normalized(np.random.default_rng(0).lognormal(0, 0.5, (800, 3)), total=100), "fixed total"),
+        (pearson_residuals(independent_counts(20, 3)), "fixed total"),
+        (normalized(independent_counts(10, 0.15)), "too few genes"),
+        (z_scores(normalized(independent_counts(20, 1))), "scanpy.pp.scale"),
+        (z_scores(np.log1p(independent_counts(20, 8))), "scanpy.pp.scale"),
+    ],
+)
+def test_values_that_hide_their_depth_are_refused(values, cause):
+    adata = as_adata(values)
+    with pytest.raises(ValueError, match=f"{cause}.*Give the counts"):
+        hgw.tl.chd(adata)
+    hgw.tl.chd(adata, remove_depth=False, kernel=Linear(), targets="0")
+    assert len(hgw.get.chd_targets(adata)) == 1
+
+
+def test_scaled_intensities_are_taken_as_they_are():
+    rng = np.random.default_rng(0)
+    intensities = np.maximum(rng.normal(0.5, 1, (800, 10)), 0)
+    intensities[:, 1] += intensities[:, 0]
+    assert skeleton(edges(z_scores(intensities))) == {frozenset("01")}
+
+
+def test_predictions_are_in_the_base_of_the_fit():
+    train, new = systems.coexpressed(0), systems.coexpressed(1)
+    counts = new.X.copy()
+    train.X, new.X = sparse.csr_array(np.log2(train.X + 1)), np.log2(new.X + 1)
+    hgw.tl.chd(train, kernel=Linear(), targets="0")
+    predicted = hgw.tl.chd_predict(new, reference=train)["0"]
+    assert r2_score(new.X[:, 0], predicted) > np.corrcoef(new.X.T)[0, 1] ** 2
+    new.X = np.log1p(counts)
+    with pytest.raises(ValueError, match="base 2"):
+        hgw.tl.chd_predict(new, reference=train)
+
+
+def test_the_floor_is_on_the_scale_of_the_effect():
+    rng = np.random.default_rng(0)
+    is_rare = rng.random((6000, 1)) < 0.03
+    means = np.full((6000, 20), 2.0)
+    means[:, :3] = np.where(is_rare, 0.7 * rng.lognormal(0, 0.5, (6000, 1)), 0.03)
+    counts = rng.poisson(means * rng.lognormal(0, 0.4, (6000, 1)))
+    default, lenient = (edges(counts, targets=list("012"), min_effect=floor) for floor in (None, 0.001))
+    assert len(skeleton(default)) == 3
+    pd.testing.assert_frame_equal(lenient[lenient["effect"] >= 0.01], default)
