@@ -12,6 +12,7 @@ from hgw._cli.options import option, split
 from hgw._cli.requests import ChdRequest, Kernel, NicheRequest, Source, Sources
 
 _STAGES = "To compare conditions"
+_SURVIVAL = "To relate niches to survival, with --donor"
 
 app = typer.Typer(
     name="hgw",
@@ -59,8 +60,15 @@ def niches(
         str | None, option("The column that names the sections. By default detected.", "COLUMN")
     ] = None,
     one_section: Annotated[bool, option("Each input is one piece of tissue.", flag="--one-section")] = False,
+    batch: Annotated[
+        str | None,
+        option(
+            "The column with the slide or run that shares a technical shift. By default the section.",
+            "COLUMN",
+        ),
+    ] = None,
     n_niches: Annotated[
-        int | None, option("The number of niches. By default chosen by stability.", "N")
+        int | None, option("The number of niches. By default chosen from the data.", "N")
     ] = None,
     genes: shared.Genes = None,
     layer: shared.Layer = None,
@@ -86,6 +94,27 @@ def niches(
     paired: Annotated[
         bool, option("Test only donors that have several conditions.", flag="--paired", panel=_STAGES)
     ] = False,
+    reference: Annotated[
+        str | None,
+        option(
+            "The group to set the others against. By default all pairs are compared.", "NAME", panel=_STAGES
+        ),
+    ] = None,
+    distance_to: Annotated[
+        str | None,
+        option(
+            "The niche whose border to profile. By default the one that changes most clearly.",
+            "N",
+            panel=_STAGES,
+        ),
+    ] = None,
+    time: Annotated[
+        str | None,
+        option("The column with the time to the event or to censoring.", "COLUMN", panel=_SURVIVAL),
+    ] = None,
+    event: Annotated[
+        str | None, option("The column with 1 for an event and 0 for censoring.", "COLUMN", panel=_SURVIVAL)
+    ] = None,
     samples: shared.Samples = None,
     table: shared.Table = None,
     coordinate_system: shared.CoordinateSystem = None,
@@ -96,7 +125,7 @@ def niches(
     sep: shared.Sep = None,
     decimal: shared.Decimal = None,
 ) -> None:
-    """Find and describe niches. With --condition and --donor, also test which of them change."""
+    """Find and describe niches. With --condition and --donor, also test how they change."""
     if section is not None and one_section:
         raise ValueError("Give --section or --one-section, not both.")
     request = NicheRequest(
@@ -110,6 +139,11 @@ def niches(
         order=split(order),
         covariates=split(covariates) or [],
         paired=paired,
+        reference=reference,
+        batch=batch,
+        time=time,
+        event=event,
+        distance_to=distance_to,
         seed=seed,
         jobs=jobs,
     )

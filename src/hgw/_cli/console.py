@@ -33,6 +33,9 @@ _FLAGS = {
     "n_clusters": "--n-niches",
     "condition_key": "--condition",
     "donor_key": "--donor",
+    "batch_key": "--batch",
+    "time_key": "--time",
+    "event_key": "--event",
     "table_key": "--table",
     "coordinate_system": "--coordinate-system",
     "genes_as_rows": "--genes-as-rows",
@@ -45,7 +48,7 @@ _FLAGS = {
     name: f"--{name}"
     for name in [
         "labels", "genes", "layer", "covariates", "samples", "coordinates", "annotations", "cells", "sep",
-        "decimal", "targets", "groupby", "alpha",
+        "decimal", "targets", "groupby", "alpha", "reference",
     ]
 }  # fmt: skip
 _EXPECTED = (ValueError, KeyError, OSError, MemoryError)

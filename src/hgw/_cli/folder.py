@@ -14,10 +14,12 @@ _NICHE_FILES = (
     "niches.h5ad", "niche_polygons.geojson",
     *(f"niche_{name}.csv" for name in [
         "cells", "summary", "sections", "composition", "markers", "borders", "patches", "abundance", "donors",
+        "differences", "makeup", "stage_scores", "survival", "distance",
     ]),
     *(f"niche_{name}.png" for name in [
         "map", "truth", "phate", "stability", "tree", "composition", "enrichment", "markers", "borders",
-        "patches", "abundance", "graph",
+        "patches", "abundance", "graph", "differences", "cell_types", "contacts", "stage_scores", "survival",
+        "distance",
     ]),
 )  # fmt: skip
 _CHD_FILES = (

@@ -10,6 +10,8 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 
 import hgw
+from hgw._cli.cohort import analyse_cohort
+from hgw._cli.cohort_report import write_cohort
 from hgw._cli.console import Run
 from hgw._cli.inputs import count, find_cell_types
 from hgw._cli.report import Report, as_facts
@@ -17,7 +19,6 @@ from hgw._cli.requests import NicheRequest
 from hgw._cli.tables import write_csv
 
 _MOST_MAPS = 150
-_FDR = 0.05
 _ISOLATED, _PRUNED, _TWINS, _FEWEST_CELLS = 0.02, 0.1, 0.2, 30
 
 
@@ -43,9 +44,11 @@ def write_report(
     counts["niche"] = adata.obs["niche"].nunique()
     report = Report(run, "Cellular niches", subject, as_facts(counts))
 
-    _maps(report, adata, request.condition, truth)
-    if request.condition is not None:
-        _stages(report, adata, request.condition)
+    sections = _maps(report, adata, request.condition, truth)
+    # The tests take the level of cell types that the names did.
+    described_by = adata.uns["niche_name"]["params"].get("labels")
+    cohort = analyse_cohort(run, adata, request, described_by)
+    write_cohort(report, adata, request, cohort, described_by, sections)
     if has_types:
         _composition(report, adata, types)
     if has_genes:
@@ -59,14 +62,13 @@ def write_report(
         polygons = hgw.get.niche_polygons(adata, n_jobs=request.jobs)
         (run.folder / "niche_polygons.geojson").write_text(polygons.to_json(), encoding="utf-8")
     records = ["hypergraph", "niche_features", "X_niche", "niche"]
-    records += ["X_niche_phate"] * ("X_niche_phate" in adata.obsm) + ["niche_abundance"] * bool(
-        request.condition
-    )
+    records += ["X_niche_phate"] * ("X_niche_phate" in adata.obsm) + cohort.keys
     report.write(adata, "niches.h5ad", options, records)
 
 
 def _cells(adata: AnnData, request: NicheRequest) -> pd.DataFrame:
     results = ["niche", "niche_name", "niche_confidence", "niche_patch"]
+    results += [name for name in ("niche_distance", "stage_scores_marks") if name in adata.obs]
     given = [
         name for name in ("input", request.donor, request.condition, *request.labels) if name in adata.obs
     ]
@@ -79,7 +81,8 @@ def _cells(adata: AnnData, request: NicheRequest) -> pd.DataFrame:
     return table
 
 
-def _maps(report: Report, adata: AnnData, condition: str | None, truth: str | None) -> None:
+def _maps(report: Report, adata: AnnData, condition: str | None, truth: str | None) -> list[str]:
+    """Add the maps and the table of niches, and return the sections that are shown."""
     chapter = report.chapter(
         "Niches",
         "Cells whose surroundings are alike share a niche, and all sections share one set of niches. Each is "
@@ -117,6 +120,7 @@ def _maps(report: Report, adata: AnnData, condition: str | None, truth: str | No
     summary.insert(2, "share", summary["n_cells"] / adata.n_obs)
     colors = [to_hex(color) for color in adata.uns["niche_colors"]]
     chapter.table("niche_summary.csv", summary.reset_index(), "The niches", folded=False, colors=colors)
+    return shown
 
 
 def _match_colors(adata: AnnData, truth: str) -> None:
@@ -127,39 +131,6 @@ def _match_colors(adata: AnnData, truth: str) -> None:
     if overlap.shape[0] <= overlap.shape[1]:
         found = linear_sum_assignment(overlap, maximize=True)[1]
         adata.uns[f"{truth}_colors"] = [adata.uns["niche_colors"][niche] for niche in found]
-
-
-def _stages(report: Report, adata: AnnData, condition: str) -> None:
-    tests = hgw.get.niche_abundance(adata)
-    names = _names(adata)
-    changed = [
-        f"{row.niche} ({names[row.niche]}) by {100 * row.share_change:+.2g} percentage points, {row.contrast}"
-        for row in tests[tests["padj"] <= _FDR].itertuples()
-    ]
-    if tests["padj"].isna().all():
-        finding = "The design allows no test, so the effects are descriptions only."
-    elif changed:
-        finding = f"At a false discovery rate of {_FDR:.0%}, these niches changed: {'; '.join(changed)}."
-    else:
-        finding = f"No niche changed at a false discovery rate of {_FDR:.0%}."
-    notes = " ".join(dict.fromkeys(note for note in tests["note"].dropna() if note))
-    chapter = report.chapter(
-        "Differences between conditions",
-        f"Each niche's share of a donor's cells, against {condition!r}. Donors are the replicates. "
-        f"{finding} {notes}",
-    )
-    chapter.figure(
-        "niche_abundance.png",
-        partial(hgw.pl.niche_abundance, adata),
-        "A point for each donor, and a bar at each mean. In the table, the effect is Cohen's h, and padj is for a "
-        "change that other niches' changes do not explain.",
-    )
-    chapter.table("niche_abundance.csv", tests, "The tests", folded=False)
-    chapter.table("niche_donors.csv", hgw.get.niche_abundance(adata, by="donor"), "Each donor's shares")
-
-
-def _names(adata: AnnData) -> dict[str, str]:
-    return dict(zip(adata.obs["niche"].cat.categories, adata.obs["niche_name"].cat.categories, strict=True))
 
 
 def _composition(report: Report, adata: AnnData, types: str | None) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 import hgw
+from hgw._cli.cohort import check_design
 from hgw._cli.console import Run, in_flags
 from hgw._cli.inputs import count, find_cell_types, read_source, spelled, spelled_genes
 from hgw._cli.niche_report import write_report
@@ -23,6 +24,9 @@ def run_niches(run: Run, source: Source, request: NicheRequest) -> None:
         "--condition": [request.condition],
         "--donor": [request.donor],
         "--covariates": request.covariates,
+        "--batch": [request.batch],
+        "--time": [request.time],
+        "--event": [request.event],
     }
     adata = read_source(run, source, columns, request.genes)
     if "spatial" not in adata.obsm:
@@ -66,6 +70,9 @@ def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor:
         genes=spelled_genes(request.genes, adata),
         condition=request.condition and column("--condition", request.condition),
         donor=request.donor and column("--donor", request.donor),
+        batch=request.batch and column("--batch", request.batch),
+        time=request.time and column("--time", request.time),
+        event=request.event and column("--event", request.event),
         covariates=[column("--covariates", name) for name in request.covariates],
     )
     if not request.labels and adata.n_vars == 0:
@@ -81,6 +88,13 @@ def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor:
         _split_sections(run, adata, request.donor)
     if request.condition is not None and request.order is not None:
         _order_stages(adata, request.condition, request.order)
+    if request.condition is not None and request.reference is not None:
+        # Groups may be numbered, as doses are.
+        adata.obs[request.condition] = groups = adata.obs[request.condition].astype("category")
+        request = replace(
+            request, reference=spelled("--reference", request.reference, groups.cat.categories, "conditions")
+        )
+    check_design(run, adata, request)
     return request
 
 
@@ -115,6 +129,8 @@ def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) 
     hgw.tl.niches(
         adata,
         library_key="section",
+        batch_key=request.batch,
+        donor_key=request.donor,
         labels=request.labels or None,
         n_clusters=request.n_niches,
         genes=request.genes,
@@ -122,16 +138,6 @@ def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) 
         rng=request.seed,
         n_jobs=request.jobs,
     )
-    if request.condition is not None and request.donor is not None:
-        run.step("Comparing conditions")
-        hgw.tl.niche_abundance(
-            adata,
-            condition_key=request.condition,
-            donor_key=request.donor,
-            covariates=request.covariates or None,
-            paired=request.paired,
-            rng=request.seed,
-        )
     hgw.tl.niche_patches(adata)
     run.step(f"Laying {count(adata.obs['niche'].nunique(), 'niche')} out with PHATE")
     try:

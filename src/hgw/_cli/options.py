@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-_TABLES, _STORES = "For CSV and TSV tables", "For SpatialData"
+_TABLES, _STORES = "For tables", "For SpatialData"
 
 
 def option(
@@ -29,8 +29,9 @@ Inputs = Annotated[
     list[Path],
     typer.Argument(
         metavar="INPUT",
-        help="An h5ad file, a zarr store, a CSV or TSV table of cells, or the folder or zip file from "
-        "Xenium, Visium, MERSCOPE or CosMx. Several form one cohort.",
+        help="An h5ad file, a zarr store, a table of cells (text, parquet or xlsx, also as QuPath, HALO, inForm "
+        "or MCMICRO export it), or the folder or zip file from Xenium, Visium, Visium HD, MERSCOPE, CosMx, "
+        "Slide-seq or steinbock. Several form one cohort.",
     ),
 ]
 Out = Annotated[Path, option("The folder for the report, the tables and the h5ad file.", "DIR")]

@@ -69,11 +69,12 @@ class Chapter:
         *,
         folded: bool = True,
         colors: list[str] | None = None,
+        shown: pd.DataFrame | None = None,
     ) -> None:
-        """Save a table, and show its first rows without the columns that are blank there."""
+        """Save a table, and show the first rows of it, or of `shown`, without the columns that are blank there."""
         if file is not None:
             write_csv(table, self.run.folder / file)
-        top = table.head(_MOST_ROWS)
+        top = (table if shown is None else shown).head(_MOST_ROWS)
         if len(top):
             top = top.loc[:, (top.map(_cell) != "").any()]
         self.tables.append(

@@ -62,14 +62,23 @@ class NicheRequest:
     order: list[str] | None = None
     covariates: list[str] = field(default_factory=list)
     paired: bool = False
+    reference: str | None = None
+    batch: str | None = None
+    time: str | None = None
+    event: str | None = None
+    distance_to: str | None = None
     seed: int
     jobs: int | None
 
     def __post_init__(self) -> None:
         if self.condition is not None and self.donor is None:
             raise ValueError("--condition needs --donor: patients or animals are the replicates, not cells.")
-        if self.condition is None and (self.order or self.covariates or self.paired):
-            raise ValueError("--order, --covariates and --paired need --condition.")
+        if self.condition is None and (self.order or self.reference or self.paired):
+            raise ValueError("--order, --reference and --paired need --condition.")
+        if (self.time or self.event) and not (self.time and self.event and self.donor):
+            raise ValueError("Survival needs all of --time, --event and --donor.")
+        if self.covariates and self.condition is None and self.time is None:
+            raise ValueError("--covariates needs --condition or --time.")
 
 
 @dataclass(frozen=True, kw_only=True)

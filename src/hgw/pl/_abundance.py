@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.stages.results import ABUNDANCE, read_abundance
-from hgw.pl._donors import MOST_ROWS, choose_niches, draw_donors
+from hgw.pl._donors import MOST_ROWS, choose_niches, draw_donors, niche_titles
 
 
 def niche_abundance(
@@ -53,6 +53,7 @@ def niche_abundance(
         name: test.table[test.table["niche"] == name] for name in choose_niches(test.table, niches, MOST_ROWS)
     }
     shares = test.shares[list(rows)].to_numpy()
+    rows = dict(zip(niche_titles(adata, test.params["niche_key"], list(rows)), rows.values(), strict=True))
     return draw_donors(
         ax,
         adata,

@@ -14,7 +14,7 @@ from hgw._data.stages.results import DIFFERENCES, Differences, read_differences
 from hgw._data.stages.within import STATISTICS
 from hgw._stages.model import ALPHA
 from hgw.pl._colors import colors_of
-from hgw.pl._donors import MOST_ROWS, choose_niches, draw_donors
+from hgw.pl._donors import MOST_ROWS, choose_niches, draw_donors, niche_titles
 from hgw.pl._figure import FONT, Target, add_colorbar, name_rows, open_panels, style
 from hgw.pl._matrix import cell_size, draw_matrix
 from hgw.pl._scatter import gradient
@@ -104,7 +104,8 @@ def _with_rows(
     if niches is not None:
         order = choose_niches(table, niches, MOST_ROWS)
         table = table[table["niche"].isin(order)]
-    table = table.assign(row=table["niche"] + (": " + table["cell_type"]).where(table["cell_type"] != "", ""))
+    titles = table["niche"].map(dict(zip(order, niche_titles(adata, niche_key, order), strict=True)))
+    table = table.assign(row=titles + (": " + table["cell_type"]).where(table["cell_type"] != "", ""))
     best = table.drop_duplicates("row").head(MOST_ROWS if niches is None else len(table))
     best = best.assign(place=best["niche"].map(order.index)).sort_values(["place", "cell_type"])
     table = table[table["row"].isin(best["row"])]

@@ -13,8 +13,10 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from hgw._data import kinds
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.palettes import read_palette
+from hgw._data.records import find_record, why_outdated
 from hgw._stages.model import ALPHA
 from hgw.pl._colors import MISSING, colors_of
 from hgw.pl._figure import FONT, Target, name_rows, open_panels, style
@@ -46,6 +48,15 @@ def choose_niches(table: pd.DataFrame, niches: str | Sequence[str] | None, most:
     for name in wanted or [str(niches)]:
         check_key("niches", name, names, "the niches that were tested")
     return wanted
+
+
+def niche_titles(adata: AnnData, niche_key: str, niches: Sequence[str]) -> list[str]:
+    """Return the `niches`, each with any name that `tl.name_niches` has given it."""
+    record = find_record(adata, f"{niche_key}_name", kinds.NAMES)
+    if record is None or why_outdated(adata, record):
+        return list(niches)
+    names = dict(record["names"][["niche", "name"]].itertuples(index=False))
+    return [f"{niche} ({names[niche]})" if niche in names else niche for niche in niches]
 
 
 def fdr_text(padj: float) -> str:

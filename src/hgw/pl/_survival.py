@@ -1,5 +1,6 @@
 """Kaplan-Meier curves of the donors with more and with less of each niche."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,11 +13,12 @@ from scipy import stats
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.stages.results import SURVIVAL, read_survival
 from hgw._stages.model import ALPHA
-from hgw.pl._donors import choose_niches, fdr_text
+from hgw.pl._donors import choose_niches, fdr_text, niche_titles
 from hgw.pl._figure import FONT, Target, add_legend, open_panels, style
 from hgw.pl._text import literal
 
 _MOST_NICHES = 12
+_TITLE_LETTERS = 38  # in a line
 _HALVES = {"above the median": "#b2182b", "the rest": "#2166ac"}
 
 
@@ -62,18 +64,21 @@ def niche_survival(
     >>> len(hgw.pl.niche_survival(adata, niches=["layer 1", "plaque"]))
     2
     """
-    test = read_survival(get_table(data, table_key), key)
+    adata = get_table(data, table_key)
+    test = read_survival(adata, key)
     names, table = choose_niches(test.table, niches, _MOST_NICHES), test.table.set_index("niche")
     end = float(test.samples["time"].max()) or 1
     ticks = [tick for tick in MaxNLocator(4).tick_values(0, end) if tick <= end]
     n_columns = 3 if n_columns is None else n_columns
-    panels = open_panels(ax, (2.1, 1.75), len(names), n_columns=n_columns, gaps=(0.55, 0.75))
+    panels = open_panels(ax, (2.1, 1.75), len(names), n_columns=n_columns, gaps=(0.55, 0.9))
     for place, (panel, name) in enumerate(zip(panels.axes, names, strict=True)):
         x = literal(test.params["time_key"]) if place >= len(names) - n_columns else ""
         style(panel, x=x, y="" if place % n_columns else "Donors without an event")
         model, shares = table.loc[name], test.shares[name].to_numpy()
         interval = f" ({model['ci_low']:.2g} to {model['ci_high']:.2g})" if model["pvalue"] >= 0 else ""
-        title = f"Niche {literal(name)}\nHR {model['hazard_ratio']:.2g}{interval}, {fdr_text(model['padj'])}"
+        (niche,) = niche_titles(adata, test.params["niche_key"], [name])
+        heading = literal(textwrap.fill(f"Niche {niche}", _TITLE_LETTERS))
+        title = f"{heading}\nHR {model['hazard_ratio']:.2g}{interval}, {fdr_text(model['padj'])}"
         panel.set_title(title, fontsize=FONT, weight="bold" if model["padj"] <= ALPHA else "normal")
         is_high = shares > np.median(shares)
         for line, (donors, color) in enumerate(zip([is_high, ~is_high], _HALVES.values(), strict=True)):

@@ -1,0 +1,90 @@
+"""What the command tells of a cohort."""
+
+import html
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+
+import hgw
+from hgw._cli.cohort import check_design
+from hgw._cli.console import Run
+from hgw._cli.requests import NicheRequest
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    """Twelve donors at three doses. The highest triples one gene everywhere."""
+    adata = hgw.datasets.simulate_tissue(
+        2400, n_sections=12, n_genes=12, n_layers=2, islets=False, plaques=False, batch_effect=0.05
+    )
+    donor = adata.obs["donor"].cat.codes.to_numpy()
+    adata.obs = adata.obs.assign(dose=10 * (donor % 3), days=100.0 + donor, died=donor % 4 > 0)
+    adata.X[donor % 3 == 2, 0] *= 3
+    path = tmp_path_factory.mktemp("cohort") / "cells.h5ad"
+    adata.write_h5ad(path)
+    return path
+
+
+def test_a_reference_survival_and_a_change_across_whole_sections(hgw_run, cohort, tmp_path):
+    options = (
+        "--condition dose --reference 0 --donor donor --time Days --event died --n-niches 2 --distance-to 1"
+    )
+    result = hgw_run("niches", cohort, "--out", tmp_path, *options.split())
+    assert result.exit_code == 0, result.stderr
+    adata, page = (
+        ad.read_h5ad(tmp_path / "niches.h5ad"),
+        html.unescape((tmp_path / "report.html").read_text("utf-8")),
+    )
+    assert set(pd.read_csv(tmp_path / "niche_abundance.csv")["contrast"]) == {"10 vs 0", "20 vs 0"}
+    saved = pd.read_csv(tmp_path / "niche_survival.csv")
+    np.testing.assert_allclose(saved["hazard_ratio"], hgw.get.niche_survival(adata)["hazard_ratio"])
+    assert ((adata.obs["niche_distance"] < 0) == (adata.obs["niche"] == "1")).all()
+    assert f"these genes differ: {adata.var_names[0]} in 2 niches" in page
+    assert (
+        "or else a batch that follows the condition"
+        in page[page.index("Worth checking") : page.index("</aside>")]
+    )
+    assert f"<td>0 ({adata.obs['niche_name'].cat.categories[0]})</td>" in page
+    assert ">False discovery rate</th>" in page
+    assert ">padj</th>" not in page
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--time days --donor donor", "all of --time, --event and --donor"),
+        ("--reference 0", "need --condition"),
+        ("--condition dose --donor donor --reference 5", "--reference: '5' is not among the conditions"),
+        ("--time days --event dose --donor donor", "--event: the column must hold 1 or True"),
+    ],
+)
+def test_mistakes_stop_the_run_before_the_niches(hgw_run, cohort, tmp_path, options, message):
+    result = hgw_run("niches", cohort, "--out", tmp_path, *options.split())
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert "Finding niches" not in result.stdout
+
+
+@pytest.mark.parametrize("condition", [list("aaaabbbb"), np.arange(8.0)])
+@pytest.mark.parametrize(
+    ("sizes", "slides", "warned"),
+    [
+        ([10] * 8, "ppqqppqq", []),
+        ([10] * 8, "pqrstuvw", []),
+        ([10] * 8, "ppppqqqq", ["'Slide ID' follows the condition"]),
+        ([10] * 4 + [40] * 4, "pqpqpqpq", ["unequal amounts of tissue"]),
+    ],
+)
+def test_unequal_tissue_and_a_batch_that_follows_the_condition_are_told(
+    tmp_path, condition, sizes, slides, warned
+):
+    donors = pd.DataFrame({"donor": list("01234567"), "group": condition, "Slide ID": list(slides)})
+    adata = ad.AnnData(obs=donors.loc[donors.index.repeat(sizes)].reset_index(drop=True).rename(index=str))
+    run = Run("niches", tmp_path)
+    check_design(
+        run, adata, NicheRequest(labels=[], n_niches=None, condition="group", donor="donor", seed=0, jobs=1)
+    )
+    assert len(run.warnings) == len(warned)
+    assert all(part in warning for part, warning in zip(warned, run.warnings, strict=True))
