@@ -170,6 +170,13 @@ def test_a_niche_that_too_few_donors_have_says_so(adata, lacking, why):
     assert hgw.pl.niche_differences(adata, feature="g0").texts[1].get_text() == "not tested"
 
 
+def test_a_niche_that_most_donors_lack_is_tested_in_the_others(adata):
+    has_it = adata.obs["donor"].isin(["0", "1", "9", "10", "11"])
+    alone = differences(adata[has_it].copy()).query("niche == '1'")
+    adata.obs.loc[~has_it & (adata.obs["niche"] == "1"), "niche"] = "0"
+    assert differences(adata).query("niche == '1'")["pvalue"].to_numpy() == pytest.approx(alone["pvalue"])
+
+
 def test_two_donors_give_effects_and_the_reason(adata):
     with pytest.warns(UserWarning, match="No p-values.*only one donor"):
         table = differences(adata[adata.obs["donor"].isin(["0", "9"])].copy())

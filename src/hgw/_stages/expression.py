@@ -101,7 +101,7 @@ def sum_by_group(
 def compare_amounts(design: Design, bulk: Pseudobulk, samples: NDArray[np.bool_]) -> dict[str, Floats]:
     """Test expressed genes for a log2 fold change, in the `samples` that the design describes."""
     overall, means = bulk.overall, bulk.at_one_depth()[samples]
-    offset = _PSEUDOCOUNT * bulk.mean_squares / overall / np.median(bulk.sizes)
+    offset = _PSEUDOCOUNT * bulk.mean_squares / overall / np.median(bulk.sizes[bulk.sizes > 0])
 
     def logarithm(values: Floats) -> Floats:
         return np.log2(values + offset)
