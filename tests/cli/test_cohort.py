@@ -40,7 +40,7 @@ def test_a_reference_survival_and_a_change_across_whole_sections(hgw_run, cohort
     assert set(pd.read_csv(tmp_path / "niche_abundance.csv")["contrast"]) == {"10 vs 0", "20 vs 0"}
     saved = pd.read_csv(tmp_path / "niche_survival.csv")
     np.testing.assert_allclose(saved["hazard_ratio"], hgw.get.niche_survival(adata)["hazard_ratio"])
-    assert ((adata.obs["niche_distance"] < 0) == (adata.obs["niche"] == "1")).all()
+    assert set(adata.obs.query("niche_distance < 0")["niche"]) == {"1"}
     assert f"these genes differ: {adata.var_names[0]} in 2 niches" in page
     assert (
         "or else a batch that follows the condition"

@@ -37,9 +37,7 @@ _MOST_INDEPENDENT_FEATURES = (
 )
 # Before moderation a variance is held to only this share of its floor. The floor itself would make features seem alike.
 _LEAST_VARIANCE = 0.1
-# The check on plain means is against a bias, which matters in large cohorts. It has at least this many degrees of
-# freedom, so that a small cohort does not pay twice for being small.
-_PLAIN_DF = 30
+_LEAST_UNIT = 0.01  # of the cohort's unit, for a group that lacks a feature and so has none of its own
 _TINY = 1e-150  # stands in for 0 in a denominator, and can still be squared
 
 
@@ -112,6 +110,15 @@ class Design:
             return replace(self, donors=np.arange(len(self.donors)), covariates=None).influence
         tested = self._weighted_basis[:, 0] * self.root_weights[:, 0]
         return tested / (tested @ (self.condition - self.condition.mean()))
+
+    @cached_property
+    def sides(self) -> Floats:
+        """2 x samples: the weights of a later and an earlier mean, of whose difference the effect is a multiple.
+
+        For two groups without covariates, these are the groups' own means.
+        """
+        sides = np.maximum([self.influence, -self.influence], 0)
+        return sides / sides[0].sum()
 
     @cached_property
     def residual_shares(self) -> Floats:
@@ -199,25 +206,28 @@ def compare_means(
     """
     if design.obstacle is not None:
         return compare(design, transform(values))
-    unit = np.maximum(plain_unit(np.average(values, axis=0, weights=np.abs(design.influence))), _TINY)
+    means = design.sides @ values
+    unit = np.maximum(plain_unit(means.mean(axis=0)), _TINY)
     even = compare(design, transform(values), noise=noise, levels=np.log(unit))
-    plain = compare(design, values / unit, noise=noise, levels=np.log(unit))
-    of_means = effect_on_means(design, values, transform)
-    in_both = np.clip(of_means * np.sign(even.effect), 0, np.abs(even.effect))
-    on_even_scale = stats.t.sf(in_both / even.standard_error, even.df)
-    on_plain_scale = stats.t.sf(np.abs(plain.effect) / plain.standard_error, np.maximum(even.df, _PLAIN_DF))
-    return replace(even, pvalue=2 * np.maximum(on_even_scale, on_plain_scale))
+    of_means = np.maximum(effect_on_means(design, values, transform) * np.sign(even.effect), 0)
+
+    # The error of the transformed means, by the delta method: each of two groups at its own mean, a trend at its middle.
+    units = unit
+    if len(np.unique(design.condition)) == 2:
+        units = np.maximum(plain_unit(means), _LEAST_UNIT * unit)[np.where(design.influence < 0, 1, 0)]
+    error_of_means = compare(
+        design, design.residuals(values) / units, noise=noise, levels=np.log(unit)
+    ).standard_error
+    statistic = np.minimum(
+        np.abs(even.effect) / even.standard_error, of_means / np.maximum(error_of_means, even.standard_error)
+    )
+    return replace(even, pvalue=2 * stats.t.sf(statistic, even.df))
 
 
 def effect_on_means(design: Design, values: Floats, transform: Callable[[Floats], Floats]) -> Floats:
-    """Return the effect where donors are averaged before the `transform`, and not after it.
-
-    Every effect is a multiple of the difference between two weighted means: for two groups, the groups' own.
-    """
-    sides = np.maximum([design.influence, -design.influence], 0)
-    multiple = sides[0].sum()
-    later, earlier = transform(sides @ values / multiple)
-    return multiple * (later - earlier)
+    """Return the effect where donors are averaged before the `transform`, and not after it."""
+    later, earlier = transform(design.sides @ values)
+    return (later - earlier) * np.abs(design.influence).sum() / 2
 
 
 def adjust(pvalues: Floats) -> Floats:

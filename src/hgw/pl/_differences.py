@@ -105,7 +105,7 @@ def _with_rows(
         order = choose_niches(table, niches, MOST_ROWS)
         table = table[table["niche"].isin(order)]
     titles = table["niche"].map(dict(zip(order, niche_titles(adata, niche_key, order), strict=True)))
-    table = table.assign(row=titles + (": " + table["cell_type"]).where(table["cell_type"] != "", ""))
+    table = table.assign(row=titles + (", " + table["cell_type"]).where(table["cell_type"] != "", ""))
     best = table.drop_duplicates("row").head(MOST_ROWS if niches is None else len(table))
     best = best.assign(place=best["niche"].map(order.index)).sort_values(["place", "cell_type"])
     table = table[table["row"].isin(best["row"])]

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
 from hgw import get as tables
 from hgw._data.inputs.arguments import as_list, check_key
@@ -103,6 +102,8 @@ def niche_distance(
     names = list(table["condition"].cat.categories)
     colors = dict(zip(names, stage_colors(adata, str(condition_key), names), strict=True))
 
+    colors = {name: color for name, color in colors.items() if (table["condition"] == name).any()}
+
     n_columns = 3 if n_columns is None else n_columns
     panels = open_panels(ax, (2, 1.4), len(features), n_columns=n_columns, gaps=(0.55, 0.55))
     inside = literal(" + ".join(read_distance(adata, key)[1]))
@@ -118,9 +119,11 @@ def niche_distance(
         panel.set_xlim(left, right)
         if genes is None:
             panel.set_ylim(bottom=0)
-            panel.yaxis.set_major_formatter(PercentFormatter(1))
+            panel.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     if condition_key is not None:
-        add_legend(panels, [Line2D([], [], color=color) for color in colors.values()], names, condition_key)
+        add_legend(
+            panels, [Line2D([], [], color=color) for color in colors.values()], list(colors), condition_key
+        )
     return panels.finish()
 
 

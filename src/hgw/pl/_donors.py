@@ -56,7 +56,7 @@ def niche_titles(adata: AnnData, niche_key: str, niches: Sequence[str]) -> list[
     if record is None or why_outdated(adata, record):
         return list(niches)
     names = dict(record["names"][["niche", "name"]].itertuples(index=False))
-    return [f"{niche} ({names[niche]})" if niche in names else niche for niche in niches]
+    return [f"{niche}: {names[niche]}" if niche in names else niche for niche in niches]
 
 
 def fdr_text(padj: float) -> str:
@@ -143,7 +143,7 @@ def _verdicts(tests: pd.DataFrame, *, names_contrasts: bool) -> list[tuple[str, 
             f"{literal(test.contrast)}: " * names_contrasts + fdr_text(test.padj),
             "bold" if test.padj <= ALPHA else "normal",
         )
-        for test in tests.sort_values("pvalue").head(_MOST_CONTRASTS).sort_index().itertuples()
+        for test in tests.sort_values("pvalue").head(_MOST_CONTRASTS).sort_values("contrast").itertuples()
     ]
 
 
