@@ -17,7 +17,7 @@ from hgw._cli.requests import NicheRequest
 def cohort(tmp_path_factory):
     """Twelve donors at three doses. The highest triples one gene everywhere."""
     adata = hgw.datasets.simulate_tissue(
-        2400, n_sections=12, n_genes=12, n_layers=2, islets=False, plaques=False, batch_effect=0.05
+        2400, n_sections=12, n_genes=30, n_layers=2, islets=False, plaques=False, batch_effect=0.05
     )
     donor = adata.obs["donor"].cat.codes.to_numpy()
     adata.obs = adata.obs.assign(dose=10 * (donor % 3), days=100.0 + donor, died=donor % 4 > 0)
@@ -27,10 +27,12 @@ def cohort(tmp_path_factory):
     return path
 
 
-def test_a_reference_survival_and_a_change_across_whole_sections(hgw_run, cohort, tmp_path):
-    options = (
-        "--condition dose --reference 0 --donor donor --time Days --event died --n-niches 2 --distance-to 1"
-    )
+def test_a_reference_survival_and_a_change_across_whole_sections(hgw_run, cohort, tmp_path, monkeypatch):
+    options = "--condition dose --reference 0 --donor donor --time Days --event died"
+    options += " --n-niches 2 --distance-to 1 --labels Subclass"
+    monkeypatch.setattr(
+        hgw.tl, "niche_phate", lambda *_, **__: None
+    )  # takes seconds, and is tested elsewhere
     result = hgw_run("niches", cohort, "--out", tmp_path, *options.split())
     assert result.exit_code == 0, result.stderr
     adata, page = (

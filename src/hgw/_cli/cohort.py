@@ -23,16 +23,18 @@ _CONFOUNDED = 0.5  # of the condition's variation among donors; a batch that exp
 class CohortResults:
     """What the tests stored, and why any that were due could not be made."""
 
+    types: str | None
+    """The cell types that the tests used, if there are any."""
     keys: list[str] = field(default_factory=list)
     omitted: dict[str, str] = field(default_factory=dict)
 
 
 def analyse_cohort(run: Run, adata: AnnData, request: NicheRequest, types: str | None) -> CohortResults:
     """Run every test that the options allow. `types` is a column of cell types, if there is one."""
-    results, border = CohortResults(), None
+    results, border = CohortResults(types), None
     if request.condition is not None and request.donor is not None:
         run.step("Comparing conditions")
-        _compare_conditions(adata, request, request.condition, request.donor, types, results)
+        _compare_conditions(adata, request, request.condition, request.donor, results)
         tests = hgw.get.niche_abundance(adata).sort_values("pvalue")
         border = tests["niche"].iloc[0] if adata.obs["niche"].nunique() > 1 else None
     if request.time is not None:
@@ -57,7 +59,6 @@ def _compare_conditions(
     request: NicheRequest,
     condition: str,
     donor: str,
-    types: str | None,
     results: CohortResults,
 ) -> None:
     is_score = holds_scores(adata, condition)
@@ -74,9 +75,12 @@ def _compare_conditions(
     hgw.tl.niche_abundance(adata, **design)
     results.keys.append("niche_abundance")
 
-    makeup = ["cell_types", "contacts"] if types else ["contacts"]
+    makeup = ["cell_types", "contacts"] if results.types else ["contacts"]
     optional: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {}
-    optional["niche_makeup"] = hgw.tl.niche_differences, design | {"features": makeup, "labels": types}
+    optional["niche_makeup"] = (
+        hgw.tl.niche_differences,
+        design | {"features": makeup, "labels": results.types},
+    )
     if adata.n_vars:
         optional["niche_differences"] = hgw.tl.niche_differences, design | {"layer": request.layer}
     if not is_score:

@@ -27,7 +27,6 @@ def write_cohort(
     adata: AnnData,
     request: NicheRequest,
     results: CohortResults,
-    types: str | None,
     sections: list[str],
 ) -> None:
     """Add a chapter for each result. `sections` are those that maps show."""
@@ -38,7 +37,7 @@ def write_cohort(
     if "niche_survival" in results.keys:
         _survival(report, adata, request)
     if "niche_distance" in results.keys:
-        _distance(report, adata, request, types)
+        _distance(report, adata, request, results.types)
 
 
 def _names(adata: AnnData) -> dict[str, str]:

@@ -10,10 +10,10 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 
 import hgw
-from hgw._cli.cohort import analyse_cohort
+from hgw._cli.cohort import CohortResults
 from hgw._cli.cohort_report import write_cohort
-from hgw._cli.console import Run
-from hgw._cli.inputs import count, find_cell_types
+from hgw._cli.console import Run, in_flags
+from hgw._cli.inputs import count
 from hgw._cli.report import Report, as_facts
 from hgw._cli.requests import NicheRequest
 from hgw._cli.tables import write_csv
@@ -27,6 +27,7 @@ def write_report(
     adata: AnnData,
     request: NicheRequest,
     *,
+    cohort: CohortResults,
     subject: str,
     options: Mapping[str, Any],
     truth: str | None = None,
@@ -34,10 +35,6 @@ def write_report(
     """Write all results. `truth` is a column of known niches to show beside those found."""
     run.step("Describing the niches and drawing")
     has_genes = "mean" in list(adata.uns["niche_features"]["columns"]["kind"])
-    # Of several levels that the features used, the plots choose one that can be read.
-    types = None if request.labels else find_cell_types(adata)
-    has_types = bool(request.labels or types)
-    hgw.tl.name_niches(adata, labels=types, n_jobs=request.jobs)
     counts = {"cell": adata.n_obs, "gene": adata.n_vars, "section": adata.obs["section"].nunique()}
     if request.donor is not None:
         counts["donor"] = adata.obs[request.donor].nunique()
@@ -45,12 +42,9 @@ def write_report(
     report = Report(run, "Cellular niches", subject, as_facts(counts))
 
     sections = _maps(report, adata, request.condition, truth)
-    # The tests take the level of cell types that the names did.
-    described_by = adata.uns["niche_name"]["params"].get("labels")
-    cohort = analyse_cohort(run, adata, request, described_by)
-    write_cohort(report, adata, request, cohort, described_by, sections)
-    if has_types:
-        _composition(report, adata, types)
+    write_cohort(report, adata, request, cohort, sections)
+    if cohort.types is not None:
+        _composition(report, adata, cohort.types)
     if has_genes:
         _markers(report, adata, request)
     _relations(report, adata, request)
@@ -88,6 +82,8 @@ def _maps(report: Report, adata: AnnData, condition: str | None, truth: str | No
         "Cells whose surroundings are alike share a niche, and all sections share one set of niches. Each is "
         "named after the cell types or genes that set it apart.",
     )
+    if "reason" in adata.uns["niche"]:
+        chapter.text += f" {in_flags(adata.uns['niche']['reason'])}"
     sections, caption = adata.obs.drop_duplicates("section"), "The niches on the tissue"
     if condition is not None:
         sections = sections.sort_values(condition, kind="stable")
@@ -133,7 +129,7 @@ def _match_colors(adata: AnnData, truth: str) -> None:
         adata.uns[f"{truth}_colors"] = [adata.uns["niche_colors"][niche] for niche in found]
 
 
-def _composition(report: Report, adata: AnnData, types: str | None) -> None:
+def _composition(report: Report, adata: AnnData, types: str) -> None:
     chapter = report.chapter(
         "Composition", "The cell types in each niche, and how that compares with the whole tissue."
     )

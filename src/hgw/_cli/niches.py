@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 import hgw
-from hgw._cli.cohort import check_design
+from hgw._cli.cohort import CohortResults, analyse_cohort, check_design
 from hgw._cli.console import Run, in_flags
 from hgw._cli.inputs import count, find_cell_types, read_source, spelled, spelled_genes
 from hgw._cli.niche_report import write_report
@@ -34,8 +34,10 @@ def run_niches(run: Run, source: Source, request: NicheRequest) -> None:
             "No coordinates were found. Name them with --coordinates, or give a table of them with --cells."
         )
     request = _prepare(run, adata, request, split_by_donor=source.section is None)
-    _analyse(run, adata, request, _PHATE_CELLS)
-    write_report(run, adata, request, subject=source.title, options=asdict(source) | asdict(request))
+    cohort = _analyse(run, adata, request, _PHATE_CELLS)
+    write_report(
+        run, adata, request, cohort=cohort, subject=source.title, options=asdict(source) | asdict(request)
+    )
 
 
 def run_demo(run: Run, seed: int, jobs: int | None) -> None:
@@ -45,9 +47,9 @@ def run_demo(run: Run, seed: int, jobs: int | None) -> None:
     request = NicheRequest(
         labels=["Subclass"], n_niches=6, condition="stage", donor="donor", seed=seed, jobs=jobs
     )
-    _analyse(run, adata, request, _DEMO_PHATE_CELLS)
+    cohort = _analyse(run, adata, request, _DEMO_PHATE_CELLS)
     subject = "A simulated cohort: four layers, islets, and plaques that spread with the stage of disease"
-    write_report(run, adata, request, subject=subject, options=asdict(request), truth="domain")
+    write_report(run, adata, request, cohort=cohort, subject=subject, options=asdict(request), truth="domain")
 
 
 def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor: bool) -> NicheRequest:
@@ -123,7 +125,7 @@ def _order_stages(adata: AnnData, condition: str, order: list[str]) -> None:
     adata.obs[condition] = stages.cat.reorder_categories(order, ordered=True)
 
 
-def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) -> None:
+def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) -> CohortResults:
     sections = count(adata.obs["section"].nunique(), "section")
     run.step(f"Finding niches in {sections} (the very first run also compiles, which takes longer)")
     hgw.tl.niches(
@@ -145,3 +147,6 @@ def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) 
     except ValueError as error:  # too few cells, which is no reason to withhold the niches
         adata.obsm.pop("X_niche_phate", None)
         run.warn(in_flags(str(error)))
+    hgw.tl.name_niches(adata, labels=None if request.labels else find_cell_types(adata), n_jobs=request.jobs)
+    # Of several levels of cell types, the names chose one that can be read.
+    return analyse_cohort(run, adata, request, adata.uns["niche_name"]["params"].get("labels"))

@@ -67,7 +67,7 @@ class Pseudobulk:
         totals = self.means[:, self.is_relative] @ np.minimum(
             1, np.quantile(overall, _HEAVIEST_GENE) / overall
         )
-        depths = np.where(totals > 0, totals / totals.mean(), 1)
+        depths = np.where(totals > 0, totals / totals[totals > 0].mean(), 1)
         return self.means / np.where(self.is_relative, depths[:, None], 1)
 
 

@@ -211,7 +211,7 @@ def compare_means(
     even = compare(design, transform(values), noise=noise, levels=np.log(unit))
     of_means = np.maximum(effect_on_means(design, values, transform) * np.sign(even.effect), 0)
 
-    # The error of the transformed means, by the delta method: each of two groups at its own mean, a trend at its middle.
+    # The error of the transformed means, by the delta method: a group at its own mean, a trend at its middle.
     units = unit
     if len(np.unique(design.condition)) == 2:
         units = np.maximum(plain_unit(means), _LEAST_UNIT * unit)[np.where(design.influence < 0, 1, 0)]
