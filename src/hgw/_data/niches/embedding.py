@@ -54,6 +54,7 @@ def write_embedding(adata: AnnData, key: str, embedding: Embedding, params: Mapp
         hypergraph_key=lift_behind(adata, params["use_rep"]),
         projection=asdict(embedding.projection),
         section_shifts=embedding.shifts,
+        section_means=embedding.section_means,
         structure=embedding.structure,
         n_local=len(embedding.projection.strengths),
     )

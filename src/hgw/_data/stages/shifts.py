@@ -19,4 +19,5 @@ def read_shifts(adata: AnnData, key: str, cells: NDArray[np.intp] | slice = slic
         return None
     # By name, since sections may have been dropped.
     rows = find_sections(adata, lift_key).set_categories(list(lift["sections"]["section"])).codes
-    return Shifts(rows[cells], record["section_shifts"]) if (rows >= 0).all() else None
+    means = record.get("section_means", record["section_shifts"])  # 0.1.0 stored the shifts alone
+    return Shifts(rows[cells], means, record["section_shifts"]) if (rows >= 0).all() else None

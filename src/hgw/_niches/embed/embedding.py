@@ -71,6 +71,8 @@ class Embedding:
     projection: Projection
     shifts: NDArray[np.float64]
     """Sections x features: what was taken out as technical."""
+    section_means: NDArray[np.float64]
+    """Sections x features, before that."""
     structure: float
     """The variance of the strongest structure within sections, over that of shuffled cells."""
 
@@ -88,7 +90,7 @@ def fit_embedding(
     strongest, by_chance = compare_with_chance(sample, units, white, n_jobs)
 
     sample, units = sample.with_roots(signals.is_count), units_of_roots(units, signals.is_count)
-    centre, noise = sample.mean, sample.noise()
+    centre, noise, section_means = sample.mean, sample.noise(), sample.section_means
     shifts = technical_shifts(signals, sample, centre, units, n_jobs=n_jobs)
     smooth = sample.smooth
     smooth += (sample.section_means - centre - shifts).astype(np.float32)[sample.sections]
@@ -124,7 +126,7 @@ def fit_embedding(
         longest=found.longest,
     )
     filter_bands(tissue, values, projection, n_jobs)
-    return Embedding(values, projection, shifts, max(strongest, 0) / by_chance)
+    return Embedding(values, projection, shifts, section_means, max(strongest, 0) / by_chance)
 
 
 def _fit_patterns(
