@@ -1,5 +1,7 @@
 """The colours of categories: the stored ones, or defaults that agree with scanpy's and tell niches apart."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from anndata import AnnData
 from matplotlib import rcParams
@@ -39,6 +41,12 @@ def category_colors(adata: AnnData, key: str) -> dict[str, str]:
     if not all(map(is_color_like, colors)):
         colors = _default_colors(adata, key, len(names))
     return {name: to_hex(color) for name, color in zip(names, colors, strict=False)}
+
+
+def colors_of(adata: AnnData, key: str, names: Iterable[object]) -> list[str]:
+    """Return the colours of some categories of `obs[key]`; grey for names that it does not have."""
+    colors = category_colors(adata, key) if key in adata.obs else {}
+    return [colors.get(str(name), MISSING) for name in names]
 
 
 def default_palette(n: int) -> list[str]:

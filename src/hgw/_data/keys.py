@@ -1,5 +1,6 @@
 """The names of the slots that we read and write. A result's record is in `uns` under the result's own name."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 SPATIAL = "spatial"
@@ -17,6 +18,18 @@ NICHE = "niche"
 PHATE = "X_niche_phate"
 FIT_MARK = "{}_fit"
 """The slot of `obsm` that says, for each cell, which fit a result comes from. Unlike `uns`, it survives `concat`."""
+
+
+def set_aside_as(name: str, taken: Container[str]) -> str:
+    """Return the name under which a user's entry is kept when ours takes its place."""
+    while name in taken:
+        name += "_original"
+    return name
+
+
+def library_name(section: object) -> str:
+    """Return the key of a section's images in `uns["spatial"]`. One with a slash could not be saved."""
+    return str(section).replace("/", "_")
 
 
 @dataclass(frozen=True)

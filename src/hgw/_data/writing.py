@@ -201,9 +201,8 @@ def has_names(column: pd.Series) -> bool:
 
 
 def _set_aside(adata: AnnData, place: str, name: str) -> str:
-    entries, new = getattr(adata, place), f"{name}_original"
-    while new in entries:
-        new += "_original"
+    entries = getattr(adata, place)
+    new = keys.set_aside_as(name, entries)
     entries[new] = entries[name]
     if place == "obs":
         write_palette(adata, new, read_palette(adata, name))

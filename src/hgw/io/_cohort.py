@@ -17,7 +17,7 @@ from hgw._data.inputs.expression import open_expression
 from hgw._data.inputs.values import describe_values
 from hgw._execution.memory import require_memory
 from hgw.io._columns import fold
-from hgw.io._matrix import OBSERVATION, ORIGINAL_ID, PIXEL_SIZE, SECTION, UNIT
+from hgw.io._matrix import ORIGINAL_ID, SECTION
 from hgw.io._rows import SUFFIXES
 from hgw.io._sections import section_images
 
@@ -98,7 +98,7 @@ def concatenate(inputs: Mapping[str, AnnData]) -> AnnData:
         _log.warning("Left out %s genes that not all inputs have: %s.", f"{len(lost):,}", listing(lost))
     for part in parts:
         _keep_ids(part)
-    for key in (UNIT, OBSERVATION, PIXEL_SIZE, "log1p"):
+    for key in (keys.UNIT, keys.OBSERVATION, keys.PIXEL_SIZE, "log1p"):
         if all(key in part.uns and part.uns[key] == parts[0].uns[key] for part in parts):
             cohort.uns[key] = parts[0].uns[key]
     if images := {name: library for part in parts for name, library in section_images(part).items()}:
@@ -141,7 +141,7 @@ def _check_alike(inputs: Mapping[str, AnnData]) -> None:
     if len(set(widths.values())) > 1:
         counts = ", ".join(f"{name!r} has {width}" for name, width in widths.items())
         raise ValueError(f"The inputs differ in their number of coordinates: {counts}.")
-    units = {adata.uns[UNIT]: name for name, adata in inputs.items() if UNIT in adata.uns}
+    units = {adata.uns[keys.UNIT]: name for name, adata in inputs.items() if keys.UNIT in adata.uns}
     if len(units) > 1:
         which = " and ".join(f"{name!r} in {unit}" for unit, name in units.items())
         _log.warning("The coordinates differ in their unit, so distances cannot be compared: %s.", which)

@@ -13,7 +13,7 @@ from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.labels import read_labels
 from hgw.io._columns import ROW_NUMBERS, fold, is_label
-from hgw.io._matrix import INPUT, OBSERVATION, SECTION, UNIT, describe_space
+from hgw.io._matrix import INPUT, SECTION, describe_space
 from hgw.io._roles import counts_rows
 from hgw.io._values import looks_numeric
 
@@ -134,9 +134,9 @@ def add_cells(adata: AnnData, sheet: AnnData) -> None:
         _log.warning("Matched the second table to the cells by the order of the rows, for lack of ids.")
     _add_columns(adata, sheet.obs, rows)
     if keys.SPATIAL in sheet.obsm:
-        adata.uns.pop(UNIT, None)
+        adata.uns.pop(keys.UNIT, None)
         adata.obsm[keys.SPATIAL] = sheet.obsm[keys.SPATIAL][rows]
-        describe_space(adata, sheet.uns.get(UNIT), sheet.uns.get(OBSERVATION))
+        describe_space(adata, sheet.uns.get(keys.UNIT), sheet.uns.get(keys.OBSERVATION))
 
 
 def add_samples(adata: AnnData, sheet: pd.DataFrame) -> None:

@@ -14,8 +14,6 @@ from hgw._execution.memory import require_memory
 
 SECTION, INPUT, ORIGINAL_ID = "section", "input", "original_id"
 """The columns of `obs` that reading writes."""
-UNIT, OBSERVATION, PIXEL_SIZE = "spatial_unit", "spatial_observation", "spatial_pixel_size"
-"""The keys of `uns` that it writes."""
 FEATURE_TYPES, STAIN = "feature_types", "Protein Expression"
 """The column of `var`, and its value for intensities, as 10x Genomics names them."""
 _DENSE_ABOVE = 0.5  # where CSR takes more memory than an array
@@ -71,4 +69,6 @@ def assemble(
 
 def describe_space(adata: AnnData, unit: str | None, observation: str | None) -> None:
     """Record what is known: the unit of the coordinates, and whether the rows are cells or spots."""
-    adata.uns.update({key: value for key, value in [(UNIT, unit), (OBSERVATION, observation)] if value})
+    adata.uns.update(
+        {key: value for key, value in [(keys.UNIT, unit), (keys.OBSERVATION, observation)] if value}
+    )

@@ -146,9 +146,6 @@ def _put(adata: AnnData, column: str, labels: pd.Categorical) -> None:
     if column not in adata.obs and (alike := [name for name in adata.obs if fold(name) == column]):
         adata.obs = adata.obs.rename(columns={alike[0]: column})
     if column in adata.obs and not agree(adata.obs[column], labels):
-        kept = column
-        while kept in adata.obs:
-            kept += "_original"
-        adata.obs[kept] = adata.obs[column]
+        adata.obs[keys.set_aside_as(column, adata.obs)] = adata.obs[column]
         adata.uns.pop(f"{column}_colors", None)
     adata.obs[column] = labels

@@ -27,7 +27,7 @@ from hgw._execution.memory import require_memory
 from hgw.io._columns import storable, unit_of
 from hgw.io._files import UnreadableError, decoding, gunzipped
 from hgw.io._layouts import recognise
-from hgw.io._matrix import PIXEL_SIZE, UNIT, describe_space
+from hgw.io._matrix import describe_space
 from hgw.io._roles import counts_rows, find_axes, find_unit
 
 _OTHER_KEYS = ("X_spatial", "spatial3d", "X_spatial_coords", "SPATIAL", "X_SPATIAL")
@@ -129,20 +129,17 @@ def place_cells(adata: AnnData, coordinates: Sequence[str]) -> None:
 
 
 def _set_aside(adata: AnnData) -> None:
-    key = keys.SPATIAL
-    while key in adata.obsm:
-        key += "_original"
+    key = keys.set_aside_as(keys.SPATIAL, adata.obsm)
     adata.obsm[key] = adata.obsm.pop(keys.SPATIAL)
-    for fact in (UNIT, PIXEL_SIZE):
+    for fact in (keys.UNIT, keys.PIXEL_SIZE):
         adata.uns.pop(fact, None)
     _log.info("The input's own coordinates are kept in obsm[%r].", key)
 
 
 def make_savable(adata: AnnData) -> None:
     """Undo what anndata reads but refuses to write."""
-    tables = [adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])]
-    tables += [value for slot in (adata.obsm, adata.varm, adata.uns) for value in slot.values()]
-    for table in (table for table in tables if isinstance(table, pd.DataFrame)):
+    entries = [value for slot in (adata.obsm, adata.varm, adata.uns) for value in slot.values()]
+    for table in _axis_tables(adata) + [entry for entry in entries if isinstance(entry, pd.DataFrame)]:
         if any("/" in str(name) for name in table):  # such as Seurat's `prediction.score.L2/3 IT`
             table.columns = storable(map(str, table))
         if table.index.name in table or not table.index.name or table.index.name == _RESERVED:
@@ -155,9 +152,13 @@ def make_savable(adata: AnnData) -> None:
                 table[name] = pd.Categorical(column.to_numpy(object, na_value=None))
 
 
+def _axis_tables(adata: AnnData) -> list[pd.DataFrame]:
+    return [adata.obs, adata.var] if adata.raw is None else [adata.obs, adata.var, adata.raw.var]
+
+
 def _adopt_seurat_names(adata: AnnData) -> None:
     """SeuratDisk leaves the names of genes or cells in a column `_index`, a name that anndata reserves."""
-    for table in [adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])]:
+    for table in _axis_tables(adata):
         if _RESERVED in table:
             names = pd.Index(table.pop(_RESERVED).astype(str), dtype=object).rename(None)
             if counts_rows(table.index.astype(str)):

@@ -16,7 +16,7 @@ from scipy.io import mmread
 from hgw._data import keys
 from hgw._data.inputs.controls import is_protein
 from hgw.io._files import UnreadableError, decoding, gunzipped, naming
-from hgw.io._matrix import PIXEL_SIZE, assemble
+from hgw.io._matrix import assemble
 from hgw.io._stores import require_room_for_hdf5
 
 # The file's names for the columns of `var`, and scanpy's.
@@ -97,7 +97,7 @@ def add_image_files(adata: AnnData, paths: list[Path]) -> None:
                         resolution = "hires" if "hires_image" in path.name.lower() else "lowres"
                         library["images"][resolution] = np.asarray(image.convert("RGB"))
                 elif ".xenium" in path.name.lower():
-                    adata.uns[PIXEL_SIZE] = float(json.loads(plain.read_bytes())["pixel_size"])
+                    adata.uns[keys.PIXEL_SIZE] = float(json.loads(plain.read_bytes())["pixel_size"])
                 else:
                     library["scalefactors"] = json.loads(plain.read_bytes())
         except UnreadableError as error:

@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
 
 from hgw._data import keys
+from hgw._data.colors import colors_of
 from hgw._data.drawing import read_noun
 from hgw._data.inputs.containers import Data, get_table
 from hgw.get import _shape as tables
-from hgw.pl._colors import colors_of
 from hgw.pl._figure import FONT, add_colorbar, add_legend, dot
 from hgw.pl._matrix import as_matrix, cell_size, draw_matrix, open_rows
 from hgw.pl._scatter import gradient
