@@ -67,6 +67,13 @@ def xenium(data, forest_genes):
     print(f"forests: {np.round(times, 1)} s a gene, {theirs:.0f} s scaled, {theirs / ours:.0f}x")
 
 
+def tissue(data, sources):
+    """Time the Xenium panel with its coordinates. Run it with another release on the path to compare."""
+    adata = hgw.io.read(data / "vendor/xenium_mouse_brain")
+    elapsed = seconds(hgw.tl.chd, adata, **({} if sources == "cell" else {"sources": sources}))
+    print(f"{sources}: {elapsed:.1f} s, {len(hgw.get.chd_edges(adata))} edges")
+
+
 def scaling(sizes):
     for n_cells in sizes:
         values = np.random.default_rng(0).standard_normal((n_cells, 20), dtype=np.float32)
@@ -82,7 +89,7 @@ def scaling(sizes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["reference", "xenium", "scaling"])
+    parser.add_argument("part", choices=["reference", "xenium", "cell", "neighbors", "scaling"])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--levels", type=int, nargs="+", choices=[2, 3], default=[2, 3])
@@ -93,5 +100,7 @@ if __name__ == "__main__":
         reference(arguments.data, arguments.rows, arguments.levels)
     elif arguments.part == "xenium":
         xenium(arguments.data, arguments.forest_genes)
-    else:
+    elif arguments.part == "scaling":
         scaling(arguments.cells)
+    else:
+        tissue(arguments.data, arguments.part)

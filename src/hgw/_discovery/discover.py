@@ -10,12 +10,12 @@ from hgw._discovery.arrays import Floats, Indices, Mask, Unit
 from hgw._discovery.cells import FEWEST_CELLS, Cells, TooFewCellsError, standardise
 from hgw._discovery.edges import Measure
 from hgw._discovery.models import Model, Predictor, fit_predictor
-from hgw._discovery.neighbors import between_cells, with_own_genes
+from hgw._discovery.neighbors import Neighborhoods, between_cells, with_own_genes
 from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.reader import Reader
 from hgw._discovery.scores import pair_scores, with_edges
 from hgw._discovery.search import find_ancestors
-from hgw._discovery.tissue import Neighborhoods, Sample, Tissue, cells_within_surroundings, plain_cells
+from hgw._discovery.tissue import Sample, Tissue, cells_within_surroundings, plain_cells
 from hgw._execution.pool import ordered_map, ordered_results
 
 _VALUES_FOR_THREADS = 50_000
@@ -116,7 +116,7 @@ def _discover(cells: Cells, sample: Sample, plan: Plan, question: Question) -> D
 
 
 def _between_cells(neighborhoods: Neighborhoods, reader: Reader, plan: Plan, question: Question) -> Discovery:
-    cells, sample = neighborhoods.cells(reader.rows)
+    cells, sample = neighborhoods.cells(reader.all_rows())
     plan = replace(plan, sample_size=cells.n_cells)
     found = _discover(cells, sample, plan, replace(question, allowed=with_own_genes(question.allowed)))
     n_genes = len(reader.genes)

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hgw._discovery.arrays import Floats, Indices, members_of
+from hgw._discovery.arrays import Floats, Indices, members_of, orthonormal
 from hgw._discovery.models import Model
 from hgw._discovery.plan import Finding, Term
 from hgw._discovery.surroundings import Values
-from hgw._discovery.tissue import orthonormal
 
 # An edge has a sign if this share of all the change that its source brings about goes one way.
 _ONE_WAY = 0.9
@@ -56,7 +55,7 @@ class Measure:
         self.replicates, self.sizes = np.unique(replicates, return_counts=True)
         self._genes = np.ascontiguousarray(values[np.concatenate(members_of(replicates))].T)
 
-    def evaluate(self, term: Term) -> Floats:
+    def _evaluate(self, term: Term) -> Floats:
         """Return a term's value in each cell."""
         values = self._genes[term.gene].astype(np.float64)
         if term.bump is not None:
@@ -67,7 +66,7 @@ class Measure:
         """Return each term's partial correlation with the target, given the other terms and the `given` genes."""
         distinct = list(dict.fromkeys([*terms, *map(Term, given)]))
         places = [distinct.index(term) for term in terms]
-        features = np.array([self.evaluate(term) for term in [*distinct, Term(target)]])
+        features = np.array([self._evaluate(term) for term in [*distinct, Term(target)]])
         features -= features.mean(axis=1, keepdims=True)
         n_cells = features.shape[1]
         # The replicates' cells lie one after the other.
@@ -87,9 +86,7 @@ class Measure:
         `typed` measures the same cells once their types are taken out.
         """
         probed = self._genes[model.sources, :: 1 + self._genes.shape[1] // _PROBED_CELLS].T.astype(np.float64)
-        signs = dict(
-            zip(model.sources.tolist(), _signs(model, probed, support[:, model.sources]), strict=True)
-        )
+        signs = _signs(model, probed, support[:, model.sources])
         terms = [
             Term(link.source) if signs[link.source] else self._best_term(finding, link.source)
             for link in finding.links
@@ -144,12 +141,11 @@ class Measure:
         tried = [Term(max(source, gene), min(source, gene)) for gene in finding.sources]
         if finding.level is not None and finding.level.flexible:
             tried += [Term(source, bump=bump) for bump in _BUMPS]
-        features = np.array([self.evaluate(term) for term in [*tried, Term(finding.target)]])
+        features = np.array([self._evaluate(term) for term in [*tried, Term(finding.target)]])
         linear = orthonormal(np.column_stack([np.ones(features.shape[1]), self._genes[finding.sources].T]))
         features -= (features @ linear) @ linear.T
-        matches = np.abs(features[:-1] @ features[-1]) / np.maximum(
-            np.linalg.norm(features[:-1], axis=1), 1e-6
-        )
+        norms = np.maximum(np.linalg.norm(features[:-1], axis=1), 1e-6)
+        matches = np.abs(features[:-1] @ features[-1]) / norms
         return tried[int(matches.argmax())]
 
 
@@ -168,13 +164,13 @@ def _partial(grams: Floats, usual: Floats) -> tuple[Floats, Floats]:
     return partial, partial / (1 - partial**2) / both * norms[:, :-1] * norms[:, -1:]
 
 
-def _signs(model: Model, values: Floats, support: Floats) -> list[int]:
+def _signs(model: Model, values: Floats, support: Floats) -> dict[int, int]:
     """Give each source in turn the value that it has in another cell, and see which way the target moves."""
-    before, signs = model.predict(values, support), []
-    for place in range(values.shape[1]):
+    before, signs = model.predict(values, support), {}
+    for place, source in enumerate(model.sources.tolist()):
         swapped = values.copy()
         swapped[:, place] = np.roll(values[:, place], len(values) // 2)
         moves = (model.predict(swapped, support) - before) * np.sign(swapped[:, place] - values[:, place])
         up, down = moves[moves > 0].sum(), -moves[moves < 0].sum()
-        signs.append(int(up > _ONE_WAY * (up + down)) - int(down > _ONE_WAY * (up + down)))
+        signs[source] = int(up > _ONE_WAY * (up + down)) - int(down > _ONE_WAY * (up + down))
     return signs

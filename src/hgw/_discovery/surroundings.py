@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from hgw._discovery.adjustment import Baseline, Covariates, depth_varies, place_knots
-from hgw._discovery.arrays import Floats, Indices, members_of
+from hgw._discovery.arrays import Floats, Indices, members_of, orthonormal
 
 Values: TypeAlias = NDArray[np.floating]
 """Cells x genes: float32 for counts, and float64 for values that may have a large offset."""
@@ -208,6 +208,20 @@ class Residuals:
     """Each cell's, where it was removed."""
     depth_shares: Floats
     """Each gene's weight in the estimate of depth."""
+
+    def in_units_of(self, other: "Residuals") -> Values:
+        """Return these without the depth, divided by the standard deviations that the `other` have without it."""
+        values = self._without_depth()
+        scales = (values if other is self else other._without_depth()).std(axis=0)
+        return (values / np.where(scales > 0, scales, 1)).astype(np.float32, copy=False)
+
+    def _without_depth(self) -> Values:
+        """Centre the values, and take out a cubic in the root of the depth."""
+        values = self.values - self.values.mean(axis=0)
+        if self.depths is not None:
+            basis = orthonormal(np.vander(np.sqrt(self.depths), 4)).astype(values.dtype)
+            values -= basis @ (basis.T @ values)
+        return values
 
 
 def _weigh_genes(counts: Values, rates: Values) -> Floats:
