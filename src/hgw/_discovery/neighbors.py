@@ -30,6 +30,10 @@ _SPILLED = 0.25
 # An edge must keep this share of its strength without the other ancestors, and with only the target next door.
 # A source that does not merely cancels the noise of another ancestor.
 _ALONE = 0.5
+# Given this many replicates, an edge must also be this many standard errors from 0 without its best one. A few
+# neighbouring cells with a rare gene otherwise pass for many observations.
+_FEWEST_REPLICATES = 4
+_ELSEWHERE = 3.0
 
 
 class Neighborhoods:
@@ -107,6 +111,18 @@ def between_cells(finding: Finding, measure: Measure, seen: Floats, coexpression
         )
         return bool(min(alone * full, beside_itself * full) > _ALONE * full**2)
 
+    def is_widespread(link: Link) -> bool:
+        overall, by_replicate, _ = measure.strengths(
+            target, [link.term or Term(link.source)], finding.sources
+        )
+        counted = np.isfinite(by_replicate[:, 0])
+        sizes = measure.sizes[counted]
+        evidence = sizes * np.arctanh(by_replicate[counted, 0]) * np.sign(overall[0])
+        rest = np.argsort(evidence)[:-1]
+        return len(sizes) < _FEWEST_REPLICATES or evidence[rest].sum() > _ELSEWHERE * np.sqrt(
+            sizes[rest].sum()
+        )
+
     def may_be_spillover(link: Link) -> bool:
         # A transcript that strays makes a gene follow itself next door, and with it every gene that it goes with.
         gene = link.source - n_genes
@@ -117,7 +133,10 @@ def between_cells(finding: Finding, measure: Measure, seen: Floats, coexpression
     links = [
         replace(link, acts_with=measure.partners(finding, link.source), spillover=may_be_spillover(link))
         for link in finding.links
-        if link.source >= n_genes and link.source != target + n_genes and holds_alone(link)
+        if link.source >= n_genes
+        and link.source != target + n_genes
+        and holds_alone(link)
+        and is_widespread(link)
     ]
     pvalue = max(finding.pvalue, min((link.pvalue for link in links), default=1.0))
     return replace(finding, links=links, level=finding.level if links else None, pvalue=pvalue)
