@@ -1,188 +1,315 @@
-"""How well niches match published domains: hgw, its peers, and what each part of hgw buys.
+"""How well niches match published domains, how they behave on cohorts, and what each part of the method buys.
 
-All sections of a file are fitted together, with the true number of domains. The score is the adjusted Rand index
-over labelled cells, averaged over sections and seeds. `peers` needs the environment described in `peers.py`.
+All sections of a file are fitted together, with its cell types if it has any. The score is the adjusted Rand index
+(ARI) over labelled cells, averaged over sections and seeds.
 """
 
 import argparse
 import contextlib
+import logging
+import os
 import warnings
-from functools import cache, partial
+from functools import cache
+from itertools import combinations, permutations
 from pathlib import Path
 from unittest.mock import patch
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from sklearn.cluster import KMeans
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
-from sklearn.mixture import GaussianMixture
 
 import hgw
-from hgw._niches.embed import embedding, signals
+from hgw._niches.cluster import number
+from hgw._niches.embed import bands, directions
 
-EXPRESSION = {
-    "mPFC": "starmap_mpfc",
-    "MERFISH": "merfish_hypothalamus",
-    "osmFISH": "osmfish_cortex",
-    "DLPFC": "visium_dlpfc",
+TISSUES = {
+    "mPFC": ["starmap_mpfc"],
+    "MERFISH": ["merfish_hypothalamus"],
+    "osmFISH": ["osmfish_cortex"],
+    "DLPFC": ["visium_dlpfc"],
+    "spleen": ["codex_spleen"],
+    "DLPFC PCs": ["dlpfc_151507_pcs", "dlpfc_151669_pcs", "dlpfc_151672_pcs"],
+    "bulb": ["st_olfactory_bulb"],
+    "heart": ["st_fetal_heart"],
+    "breast": ["visium_breast_pcs"],
+    "prostate": ["visium_prostate_pcs"],
+    "lymph node": ["lymph_node_protein"],
 }
-SETS = {**EXPRESSION, "spleen": "codex_spleen"}
+FILES = {file: tissue for tissue, files in TISSUES.items() for file in files}
 
 
 @cache
-def read(name):
-    if name == "simulated":
-        adata = hgw.datasets.simulate_tissue(batch_effect=0.4, rng=7)
-        adata.obs["cell_type"] = adata.obs["Subclass"]
-        return adata
-    adata = ad.read_h5ad(ARGUMENTS.data / "domains" / f"{SETS[name]}.h5ad")
+def read(file):
+    adata = ad.read_h5ad(ARGUMENTS.data / "domains" / f"{file}.h5ad")
     adata.obs["domain"] = adata.obs["domain"].where(adata.obs["domain"] != "NoAnnotation")
     return adata
 
 
-def score(adata, niches=None):
-    obs = adata.obs if niches is None else adata.obs.assign(niche=niches)
-    by_section = obs.dropna(subset="domain").groupby("section", observed=True)
-    return np.mean(
-        [adjusted_rand_score(s["domain"].cat.codes, s["niche"].astype(int)) for _, s in by_section]
-    )
+def score(adata, key="niche"):
+    by_section = adata.obs.dropna(subset="domain").groupby("section", observed=True)
+    return np.mean([adjusted_rand_score(s["domain"].cat.codes, s[key].cat.codes) for _, s in by_section])
 
 
-def cell_types(adata):
-    return "cell_type" if "cell_type" in adata.obs else None
+def pooled_score(adata):
+    """Unlike `score`, this falls if the sections get separate niches."""
+    known = adata.obs.dropna(subset="domain")
+    return adjusted_rand_score(known["domain"], known["niche"])
 
 
 def one_call(adata, **options):
     given = {
         "library_key": "section",
-        "labels": cell_types(adata),
-        "n_clusters": adata.obs["domain"].nunique(),
+        "labels": "cell_type" if "cell_type" in adata.obs else None,
+        "n_clusters": adata.obs["domain"].nunique() if "domain" in adata.obs else None,
     }
     return hgw.tl.niches(adata, copy=True, **given | options)
 
 
-def step_by_step(adata):
-    adata = hgw.pp.lift_hypergraph(adata, library_key="section", copy=True)
-    hgw.tl.niche_features(adata, labels=cell_types(adata))
-    return adata
+def show(table):
+    print(pd.DataFrame(table).round(3).to_string(), end="\n\n", flush=True)
 
 
-def over_seeds(adata, seeds, **options):
-    n_clusters, scores = adata.obs["domain"].nunique(), []
-    for seed in range(seeds):  # the embedding draws nothing at random
-        hgw.tl.niche_clusters(adata, n_clusters=n_clusters, rng=seed, **options)
-        scores.append(score(adata))
-    return scores
+def by_tissue(by_file):
+    """Return measures x tissues and their mean, given the measures of each file."""
+    table = pd.DataFrame(by_file).T.groupby(FILES, sort=False).mean().T
+    return table.assign(mean=table.mean(axis=1))
 
 
-def show(rows):
-    table = pd.DataFrame(rows).T
-    table.insert(4, "mean of 4", table[list(EXPRESSION)].mean(axis=1))
-    print(table.round(3).to_string(), end="\n\n", flush=True)
-    return table
+def show_left_out(table):
+    """Say how the variant that is best on the other tissues does on each."""
+    scores = table[list(TISSUES)]
+    left_out = [scores.loc[scores.drop(columns=name).mean(axis=1).idxmax(), name] for name in TISSUES]
+    print(f"Chosen without the tissue that it is scored on: {np.mean(left_out):.3f}\n")
 
 
 def defaults():
-    scores = {name: over_seeds(one_call(read(name)), 5) for name in SETS}
-    rows = {"tl.niches": {name: np.mean(s) for name, s in scores.items()}}
-    rows["  range over seeds"] = {name: np.ptp(s) for name, s in scores.items()}
-    rows["  expression only"] = {
-        n: np.mean(over_seeds(one_call(read(n), labels=None), 5)) for n in EXPRESSION
-    }
-    rows["step by step"] = {name: np.mean(over_seeds(step_by_step(read(name)), 5)) for name in SETS}
-    show(rows)
-    print(
-        f"Range of the mean of 4 over seeds: {np.ptp(np.mean([scores[n] for n in EXPRESSION], axis=0)):.3f}"
-    )
+    results = {}
+    for file in FILES:
+        adata, n_domains = one_call(read(file), n_clusters=None), read(file).obs["domain"].nunique()
+        found, rows = adata.obs["niche"].nunique(), []
+        for seed in range(ARGUMENTS.seeds):  # neither the embedding nor the number depends on the seed
+            hgw.tl.niche_clusters(adata, n_clusters=found, rng=seed)
+            hgw.tl.cut_niches(adata, n_clusters=min(n_domains, 3 * found), key_added="cut")
+            hgw.tl.niche_clusters(adata, n_clusters=n_domains, rng=seed, key_added="given")
+            rows.append({"given": score(adata, "given"), "default": score(adata), "cut": score(adata, "cut")})
+        seeds = pd.DataFrame(rows)
+        results[file] = {
+            **seeds.mean(),
+            "range, given": np.ptp(seeds["given"]),
+            "found": found,
+            "domains": n_domains,
+        }
+    show(by_tissue(results))
 
 
-def peers():
-    """Each peer gets its best of k-means and a tied mixture, with and without Harmony, on every set."""
-    from harmonypy import run_harmony
-
-    from peers import PEERS, quietly
-
-    def best(name, embed):
-        adata, results = read(name), []
-        with quietly():
-            found = [embed(adata, 0.2) if embed is PEERS["BANKSY"] and name == "DLPFC" else embed(adata)]
-            if adata.obs["section"].nunique() > 1:
-                found.append(
-                    run_harmony(found[0].astype(float), adata.obs, "section", verbose=False).Z_corr.T
-                )
-        for values in found:
-            for model in (partial(KMeans, n_init=3), partial(GaussianMixture, covariance_type="tied")):
-                fits = (model(adata.obs["domain"].nunique(), random_state=seed) for seed in range(3))
-                results.append(np.mean([score(adata, fit.fit_predict(values.astype(float))) for fit in fits]))
-        return max(results)
-
-    show({peer: {name: best(name, embed) for name in EXPRESSION} for peer, embed in PEERS.items()})
+def levels():
+    results = {}
+    for file in FILES:
+        adata, rows = one_call(read(file), n_clusters=None), []
+        for n_clusters in hgw.get.niche_levels(adata).query("not is_default")["n_clusters"]:
+            hgw.tl.cut_niches(adata, n_clusters=n_clusters, key_added="cut")
+            hgw.tl.niche_clusters(adata, n_clusters=n_clusters, key_added="fresh")
+            rows.append({key: score(adata, key) for key in ("cut", "fresh")})
+        results[file] = pd.DataFrame(rows).mean()
+    show(by_tissue(results))
 
 
 def ablation():
-    def flat_weights(tissue, components, scales, *_):
-        return np.eye(len(scales))[-1][:, None].repeat(components[0].n_columns, axis=1)
-
     variants = {
         "defaults": ({}, None),
-        "one Gaussian mixture": ({"method": "gmm"}, None),
+        "always 7 cells": ({"neighborhood_size": 7}, None),
+        "always 19 cells": ({"neighborhood_size": 19}, None),
+        "always 50 cells": ({"neighborhood_size": 50}, None),
+        "the low-pass band alone": ({}, (bands, "_NOISE_FACTOR", 1e9)),
+        "noise counted once": ({}, (bands, "_NOISE_FACTOR", 1)),
+        "noise counted four times": ({}, (bands, "_NOISE_FACTOR", 4)),
+        "no stop for thin structures": ({}, (bands, "_MOST_LOSS", 1)),
+        "no shortening": ({}, (directions, "_LONGEST", np.inf)),
+        "no shrinking by chance": ({}, (directions, "_LEAST_VARIANCE_KEPT", 1)),
         "k-means": ({"method": "kmeans"}, None),
-        "spectral": ({"method": "spectral"}, None),
-        "no section correction": ({"correct_sections": False}, None),
-        "sections centred": ({}, patch.object(signals.Sample, "shifts", lambda s, _, c: s.section_means - c)),
-        "low-pass alone": ({}, patch.object(embedding, "_band_weights", flat_weights)),
-        "directions by variance": ({}, patch.object(embedding, "_RIDGE", 1e4)),
-        "ridge 0.5": ({}, patch.object(embedding, "_RIDGE", 0.5)),
-        "ridge 6": ({}, patch.object(embedding, "_RIDGE", 6.0)),
-        "reach 45 cells": ({}, patch.object(embedding, "_FOCAL_CELLS", 45)),
-        "reach 160 cells": ({}, patch.object(embedding, "_FOCAL_CELLS", 160)),
         "k = 3": ({"k": 3}, None),
     }
+    results = {file: {} for file in FILES}
+    for name, (options, constant) in variants.items():
+        with patch.object(*constant) if constant else contextlib.nullcontext():
+            for file in FILES:
+                results[file][name] = score(one_call(read(file), **options))
+    show(table := by_tissue(results))
+    show_left_out(table)
+
+
+def price():
+    """The score without the number, for other prices of a niche and worths of stability."""
+    results = {}
+    for file in FILES:
+        with patch.object(number, "_HOPELESS", 1.5):
+            adata = one_call(read(file), n_clusters=None)
+        tried = adata.uns["niche"]["stability"].set_index("n_clusters")
+        chosen = {
+            (cost, worth): (tried["distinctness"] - cost * tried.index + worth * tried["stability"]).idxmax()
+            for cost in (0.2, 0.25, 0.3, 0.35)
+            for worth in (0, 2, 3, 5)
+        }
+        scores = {
+            n: score(hgw.tl.niche_clusters(adata, n_clusters=n, copy=True)) for n in set(chosen.values())
+        }
+        results[file] = pd.Series(chosen).map(scores)
+    show((table := by_tissue(results))["mean"].unstack().rename_axis(index="price", columns="stability"))
+    show_left_out(table)
+
+
+def cohorts():
     rows = {}
-    for variant, (options, change) in variants.items():
-        with change or contextlib.nullcontext():
-            fitted = {
-                name: one_call(read(name), **options | {"n_clusters": 1}) for name in [*SETS, "simulated"]
+    for file, labels in [
+        ("schuerch2020_crc_codex", "cell_type"),
+        ("damond2019_t1d_imc", "cell_type"),
+        ("keren2018_tnbc_proteins", "cell_type"),
+        ("keren2018_tnbc_proteins", None),
+    ]:
+        adata = one_call(ad.read_h5ad(ARGUMENTS.data / "cohorts" / f"{file}.h5ad"), labels=labels)
+        types = pd.crosstab(adata.obs["niche"], adata.obs["cell_type"], normalize="index")
+        sizes = adata.obs["niche"].value_counts(normalize=True, sort=False)
+        of_one_donor = pd.crosstab(adata.obs["niche"], adata.obs["donor"], normalize="index").max(axis=1)
+        show(
+            {
+                "cells": sizes,
+                "one donor": of_one_donor,
+                "type": types.idxmax(axis=1),
+                "share": types.max(axis=1),
             }
-        method = options.get("method", "consensus")
-        rows[variant] = {name: np.mean(over_seeds(adata, 2, method=method)) for name, adata in fitted.items()}
-    table = show(rows)[list(SETS)]
-    # What would have been chosen without seeing a set, and how it then does on that set.
-    chosen = {name: table.drop(columns=name).mean(axis=1).idxmax() for name in SETS}
+        )
+        rows[file, labels is not None] = {
+            "niches": len(sizes),
+            "largest": sizes.max(),
+            "one donor": of_one_donor.max(),
+        }
+    show(pd.DataFrame(rows).T.rename_axis(["cohort", "cell types"]))
+
+
+def moved_though_sure(first, second):
+    """Return the share of the first fit's cells with a confidence of 0.99 that the second puts elsewhere."""
+    counts = pd.crosstab(first["niche"].cat.codes, second["niche"].cat.codes)
+    partner = pd.Series(dict(zip(*linear_sum_assignment(counts, maximize=True), strict=True)))
+    is_moved = first["niche"].cat.codes.map(partner) != second["niche"].cat.codes
+    return is_moved[first["niche_confidence"] >= 0.99].mean()
+
+
+def brain():
+    adata = one_call(hgw.io.read(ARGUMENTS.data / "vendor" / "xenium_mouse_brain"), library_key=None)
+    n_clusters = adata.obs["niche"].nunique()
+    fits = [hgw.tl.niche_clusters(adata, n_clusters=n_clusters, rng=seed, copy=True).obs for seed in range(6)]
+    between = [
+        adjusted_rand_score(first["niche"], second["niche"]) for first, second in combinations(fits, 2)
+    ]
+    moved = [moved_though_sure(*pair) for pair in permutations(fits, 2)]
     print(
-        pd.DataFrame({"chosen": chosen, "left out": {n: table.loc[v, n].round(3) for n, v in chosen.items()}})
+        f"{n_clusters} niches; ARI between seeds {min(between):.2f} at least, {np.mean(between):.2f} on average"
+    )
+    print(
+        f"Sure cells: {(fits[0]['niche_confidence'] >= 0.99).mean():.0%}; of those, moved: {max(moved):.2%} at most"
+    )
+    kept = [np.random.default_rng(seed).random(adata.n_obs) < 0.9 for seed in range(3)]
+    print(
+        "With nine cells in ten:",
+        [one_call(adata[cells].copy(), library_key=None).obs["niche"].nunique() for cells in kept],
     )
 
 
-def cut_sections():
+def forms():
+    """The same tissue as users store it, from genes alone."""
     rows = {}
-    for name in ["mPFC", "osmFISH", "DLPFC"]:
-        for section, cells in read(name).obs.groupby("section", observed=True).indices.items():
-            adata = read(name)[cells].copy()
+    for file in ["starmap_mpfc", "osmfish_cortex", "visium_dlpfc"]:
+        adata = read(file).copy()
+        counts = np.asarray(adata.X.toarray() if sparse.issparse(adata.X) else adata.X, np.float32)
+        totals = counts.sum(axis=1, keepdims=True).clip(1)
+        logs, expected = (
+            np.log1p(counts / totals * np.median(totals)),
+            totals * counts.sum(axis=0) / counts.sum(),
+        )
+        residuals = (counts - expected) / np.sqrt(expected + expected**2 / 100)
+        for form, values in {
+            "counts": counts,
+            "logged, of 10,000": np.log1p(counts / totals * 1e4),
+            "z-scored": ((logs - logs.mean(axis=0)) / logs.std(axis=0)).clip(-10, 10),
+            "arcsinh": np.arcsinh(counts / 5),
+            "Pearson residuals": residuals.clip(-np.sqrt(len(counts)), np.sqrt(len(counts))),
+        }.items():
+            adata.X = values.astype(np.float32)
+            fitted = one_call(adata, labels=None)
+            if form == "counts":
+                first = fitted.obs["niche"]
+            rows[file, form] = {
+                "domains": pooled_score(fitted),
+                "counts": adjusted_rand_score(first, fitted.obs["niche"]),
+            }
+    few, many = (one_call(read("dlpfc_151507_pcs"), use_rep=key) for key in (None, "X_pca"))
+    rows["dlpfc_151507_pcs", "30 components"] = {"domains": score(few), "counts": 1}
+    rows["dlpfc_151507_pcs", "200 components"] = {
+        "domains": score(many),
+        "counts": adjusted_rand_score(few.obs["niche"], many.obs["niche"]),
+    }
+    show(pd.DataFrame(rows).T.add_prefix("ARI with "))
+
+
+def shuffled():
+    results = {}
+    for file in FILES:
+        adata = read(file).copy()
+        points, random = np.array(adata.obsm["spatial"]), np.random.default_rng(0)
+        for cells in adata.obs.groupby("section", observed=True).indices.values():
+            points[cells] = points[random.permutation(cells)]
+        adata.obsm["spatial"] = points
+        both = {"real": read(file), "shuffled": adata}
+        results[file] = {
+            name: one_call(a, n_clusters=1).uns["X_niche"]["structure"] for name, a in both.items()
+        }
+    show(pd.DataFrame(results).T)
+
+
+def sections():
+    rows = {}
+    for file in ["starmap_mpfc", "osmfish_cortex", "visium_dlpfc"]:
+        for section, cells in read(file).obs.groupby("section", observed=True).indices.items():
+            adata = read(file)[cells].copy()
             centres = pd.DataFrame(adata.obsm["spatial"]).groupby(adata.obs["domain"].to_numpy()).mean()
             across_layers = np.linalg.svd(centres - centres.mean())[2][0]
             adata.obs["piece"] = pd.qcut(adata.obsm["spatial"] @ across_layers, 3, labels=False)
-            for labels in dict.fromkeys([cell_types(adata), None]):
+            for labels in dict.fromkeys(["cell_type" if "cell_type" in adata.obs else None, None]):
                 whole, cut = (
-                    np.mean(over_seeds(one_call(adata, labels=labels, library_key=key), 3))
-                    for key in ("section", "piece")
+                    score(one_call(adata, labels=labels, library_key=key)) for key in ("section", "piece")
                 )
-                rows[name, section, bool(labels)] = {"whole": whole, "cut": cut, "kept": cut / whole}
-    print(pd.DataFrame(rows).T.rename_axis(["set", "section", "cell types"]).round(2).to_string(), end="\n\n")
+                rows[file, section, bool(labels)] = {"whole": whole, "cut": cut, "kept": cut / whole}
+    show(pd.DataFrame(rows).T.rename_axis(["file", "section", "cell types"]))
+
+    adata = hgw.datasets.simulate_tissue(45_000)
+    squares = pd.DataFrame(adata.obsm["spatial"] // 150, adata.obs_names).assign(slide=adata.obs["section"])
+    adata.obs["core"] = squares.groupby([0, 1, "slide"], observed=True).ngroup().astype("category")
+    options = {
+        "each on its own": {},
+        "by slide": {"batch_key": "section"},
+        "uncorrected": {"correct_sections": False},
+    }
+    scores = {
+        name: pooled_score(one_call(adata, library_key="core", **given)) for name, given in options.items()
+    }
+    show({f"{adata.obs['core'].nunique()} cores": scores})
 
 
 def transfer():
-    joint, rows = one_call(read("MERFISH")), {}
+    adata = read("merfish_hypothalamus")
+    joint, rows = one_call(adata), {}
     for section in joint.obs["section"].cat.categories:
         is_new = joint.obs["section"] == section
-        query, reference = read("MERFISH")[is_new].copy(), one_call(read("MERFISH")[~is_new].copy())
+        query, reference = adata[is_new].copy(), one_call(adata[~is_new].copy())
         rows[section] = {"joint": score(joint[is_new])}
         for name, genes in {"transferred": slice(None), "half the genes": slice(None, None, 2)}.items():
             rows[section][name] = score(hgw.tl.transfer_niches(query[:, genes], reference, copy=True))
     table = pd.DataFrame(rows).T
     table.loc["mean"] = table.mean()
-    print(table.assign(kept=table["transferred"] / table["joint"]).round(3).to_string(), end="\n\n")
+    show(table.assign(kept=table["transferred"] / table["joint"]))
 
 
 def true_number():
@@ -193,26 +320,34 @@ def true_number():
         )
         hgw.tl.niches(adata, library_key="section", labels="Subclass")
         counts = pd.crosstab(adata.obs["domain"], adata.obs["niche"])
-        overlaps = (
-            counts / (np.add.outer(counts.sum(axis=1).to_numpy(), counts.sum().to_numpy()) - counts)
-        ).max(axis=1)
-        rows.append(
-            {
-                "true": len(counts),
-                "found": counts.shape[1],
-                "ARI": score(adata),
-                **overlaps.filter(regex="islet|plaque"),
-            }
-        )
-    print(pd.DataFrame(rows).round(2).to_string())
+        unions = np.add.outer(counts.sum(axis=1).to_numpy(), counts.sum().to_numpy()) - counts
+        overlaps = (counts / unions).max(axis=1).filter(regex="islet|plaque")
+        rows.append({"true": len(counts), "found": counts.shape[1], "ARI": score(adata), **overlaps})
+    show(rows)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (defaults, peers, ablation, cut_sections, transfer, true_number)}
+    every = (
+        defaults,
+        levels,
+        ablation,
+        price,
+        cohorts,
+        brain,
+        forms,
+        shuffled,
+        sections,
+        transfer,
+        true_number,
+    )
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--seeds", type=int, default=3)
+    folder = os.environ.get("HGW_DATA", Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=folder)
     ARGUMENTS = parser.parse_args()
     warnings.simplefilter("ignore")
+    logging.getLogger("hgw").setLevel(logging.ERROR)
     for part in ARGUMENTS.parts:
         parts[part]()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hgw._hypergraph.features import Block, map_tiles
-from hgw._hypergraph.sections import Section, Tissue
+from hgw._hypergraph.sections import Section, Tissue, map_sections
 from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
 
 _SCALES = (0, 1, 2, 4, 8, 16, 32)  # steps of the walk; in the plane they average 7, 19, 30, 52, ... 340 cells
@@ -22,6 +22,8 @@ _LEAST_SIGNAL_TO_NOISE = 4  # below this, smoothing goes on past `_FOCAL_CELLS`
 _MOST_LOSS = 0.2  # a scale that takes this share of the structure away is wider than the structures are
 _LEADING = 3  # the components by which structure is judged
 _NOISE_FACTOR = 2  # neighbours share some of their noise, so it counts double in a band's weight
+_MEASURED_CELLS = 2**18  # at least these many cells and sections settle the weights; more only take time
+_MEASURED_SECTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,20 @@ def smoothed(section: Section, tile: Tile, scales: NDArray[np.intp] | tuple[int,
 def _measure(
     tissue: Tissue, components: list[Block], scales: tuple[int, ...], n_jobs: int | None
 ) -> Energies:
-    def of_section(section: Section) -> NDArray[np.float64]:
+    """Return the components' energies, in an atlas from evenly spread sections."""
+    step = max(1, min(tissue.n_cells // _MEASURED_CELLS, len(tissue.cells) // _MEASURED_SECTIONS))
+    measured = tissue.cells[::step]
+
+    def of_section(index: int) -> NDArray[np.float64]:
+        section = tissue.section(index * step, n_jobs)
+
         def of_tile(columns: slice, tile: Tile) -> NDArray[np.float64]:
             return len(tile) * np.vstack(_energies(section, tile, scales))[:, : columns.stop - columns.start]
 
         return np.hstack(list(map_tiles(of_tile, components, section, n_jobs=n_jobs)))
 
-    total = np.asarray(sum(tissue.map(of_section, n_jobs=n_jobs, progress="Measuring bands")))
-    return Energies(*np.split(total / tissue.n_cells, [len(scales)]))
+    total = np.asarray(sum(map_sections(of_section, measured, n_jobs=n_jobs, progress="Measuring bands")))
+    return Energies(*np.split(total / sum(map(len, measured)), [len(scales)]))
 
 
 def _energies(
