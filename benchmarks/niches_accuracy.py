@@ -127,7 +127,7 @@ def ablation():
         "noise counted once": ({}, (bands, "_NOISE_FACTOR", 1)),
         "noise counted four times": ({}, (bands, "_NOISE_FACTOR", 4)),
         "no stop for thin structures": ({}, (bands, "_MOST_LOSS", 1)),
-        "no shortening": ({}, (directions, "_LONGEST", np.inf)),
+        "no shortening": ({}, (directions, "_SLACK", np.inf)),
         "no shrinking by chance": ({}, (directions, "_LEAST_VARIANCE_KEPT", 1)),
         "k-means": ({"method": "kmeans"}, None),
         "k = 3": ({"k": 3}, None),

@@ -20,9 +20,15 @@ _RAREST_SHARE = (
     0.05  # one cell in those that a root is taken over; the root treats rarer labels like this one
 )
 _SIGNED = 0.1  # with this share of negative values, features are z-scores, residuals or components
+_IN_ORDER = (
+    0.5  # rank correlation of variance and position: near 1 for components, even after Harmony, 0 for genes
+)
 _LONGEST = (
     2.5  # times the median length; longer vectors are shortened, so that a few odd spots take no direction
 )
+# Components are shortened to 1 + this / sqrt(their number) times the median length: 1.8 times for 32, and more for
+# few, whose lengths vary more. Otherwise a small, extreme region takes several niches.
+_SLACK = 4.5
 _LEAST_VARIANCE_KEPT = 0.05  # of a component that chance explains; more niches may still be asked of it
 _KRYLOV_WIDTH = 4  # these two find the largest eigenvalue of noise to a few percent
 _KRYLOV_STEPS = 5
@@ -45,17 +51,14 @@ class Directions:
 def feature_units(signals: Signals, sample: Sample, white: WhiteNoise) -> NDArray[np.float64]:
     """Return what each feature is divided by: its spread among single cells, or 0 if it is constant.
 
-    Values that were scaled already keep their proportions, or the last principal component would count as much as
-    the first.
+    Principal components keep their proportions, or the last would count as much as the first.
     """
     noise = sample.noise()
     averaged_out = noise**2 / white.in_finest_band * max(0.0, 1 - white.in_hyperedge)
     variances = np.maximum(mean_squares(sample.fine + sample.smooth) + averaged_out, noise**2)
-    if (genes := signals.is_mean & (noise > 0)).any():
-        some = slice(None, None, 1 + len(sample.fine) // 1024)
-        values = sample.fine[some] + sample.smooth[some] + sample.section_means[sample.sections[some]]
-        if (values[:, genes] < -1e-3 * noise[genes]).mean() > _SIGNED:
-            variances[genes] = variances[genes].mean()
+    genes = signals.is_mean & (noise > 0)
+    if _are_components(sample, genes, variances[genes]):
+        variances[genes] = variances[genes].mean()
     variances[signals.is_count] = (2 * _LABEL_UNIT) ** 2 * sample.mean[signals.is_count].clip(_RAREST_SHARE)
     return np.sqrt(variances) * (noise > 0)
 
@@ -72,7 +75,7 @@ def compare_with_chance(
 
     The shuffle deals the sample's noise out to the cells of a patch of the tissue, and takes hyperedges' means again.
     """
-    values, fine, _ = _in_units(sample.smooth, sample.fine, units)
+    values, fine = _in_units(sample.smooth, sample.fine, units)
     found, its_error = _strongest_structure(values, fine, white)
 
     patch, n_rows = white.patch, len(white.patch.rows)
@@ -102,7 +105,7 @@ def find_directions(
     n_jobs: int | None,
 ) -> Directions:
     """Return up to `n_comps` directions, from the centred bands Phi_1 and Psi_0 of a sample."""
-    values, fine, longest = _in_units(smooth, fine, units)
+    values, fine = _in_units(smooth, fine, units)
     values -= values.mean(axis=0)
     total, noise = second_moments(values, n_jobs), second_moments(fine, n_jobs)
     structure, n = total - white.in_hyperedge / white.in_finest_band * noise, len(units)
@@ -114,11 +117,12 @@ def find_directions(
     vectors *= np.sign(vectors[np.abs(vectors).round(4).argmax(axis=0), np.arange(len(kept))])
 
     in_finest_band = (noise @ vectors * vectors).sum(axis=0) + 1e-6 * totals.max() + 1e-30
+    typical_length = float(np.median(lengths_of(values @ vectors.astype(np.float32))))
     scale = 1 / np.sqrt(in_finest_band.mean())
     return Directions(
         vectors * reciprocal(units)[:, None] * scale,
         np.sqrt((1 - by_chance / variances.clip(by_chance)).clip(_LEAST_VARIANCE_KEPT)),
-        longest * scale,
+        (typical_length * (1 + _SLACK / np.sqrt(len(kept))) or np.inf) * scale,
         float(np.mean((variances / in_finest_band)[:2].clip(0)) * white.in_finest_band),
     )
 
@@ -133,10 +137,21 @@ def lengths_of(rows: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
+def _are_components(sample: Sample, columns: NDArray[np.bool_], variances: NDArray[np.float64]) -> bool:
+    """Say whether these features have both signs and come in order of falling variance."""
+    if len(variances) < 2:
+        return False
+    some = slice(None, None, 1 + len(sample.fine) // 1024)
+    values = sample.fine[some] + sample.smooth[some] + sample.section_means[sample.sections[some]]
+    is_negative = values[:, columns] < -1e-3 * np.sqrt(variances)
+    ranks = np.argsort(np.argsort(-variances, kind="stable"))
+    return bool(is_negative.mean() > _SIGNED and np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _IN_ORDER)
+
+
 def _in_units(
     smooth: NDArray[np.float32], fine: NDArray[np.float32], units: NDArray[np.float64]
-) -> tuple[NDArray[np.float32], NDArray[np.float32], float]:
-    """Return the hyperedges and their finest band in `units` and shortened, with the longest length allowed."""
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the hyperedges and their finest band in `units`, the odd ones shortened."""
     per_unit = reciprocal(units).astype(np.float32)
     values, fine = smooth * per_unit, fine * per_unit
     of_smooth = lengths_of(values)
@@ -146,7 +161,7 @@ def _in_units(
     factors = shortening(np.maximum(lengths, of_smooth), longest)
     values *= factors
     fine *= factors
-    return values, fine, longest
+    return values, fine
 
 
 def _strongest_structure(

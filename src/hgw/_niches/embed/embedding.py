@@ -100,7 +100,8 @@ def fit_embedding(
     del sample, smooth
 
     n_local, n_context = len(strengths), min(n_context, len(strengths))
-    values = _project(signals, found.vectors, centre + shifts, found.longest, n_local + n_context, n_jobs)
+    longest = np.inf if signals.is_count.all() else found.longest  # shares cannot be extreme
+    values = _project(signals, found.vectors, centre + shifts, longest, n_local + n_context, n_jobs)
     if neighborhood_size is None:
         scales, weights, variances = weigh_by_structure(
             tissue, stored(values, n_local), white, found.signal_to_noise, n_jobs
@@ -123,7 +124,7 @@ def fit_embedding(
         context_steps=int(np.ceil(_CONTEXT_WIDTH / np.sqrt(tissue.incidence.nnz / tissue.n_cells))),
         largest_misfit=largest_misfit,
         units=units,
-        longest=found.longest,
+        longest=longest,
     )
     filter_bands(tissue, values, projection, n_jobs)
     return Embedding(values, projection, shifts, section_means, max(strongest, 0) / by_chance)
