@@ -120,9 +120,12 @@ def niche_clusters(
         write_niches(adata, key_added, niches, params, stability=search, reason=reason, origins=origins)
     if reason is not None:
         warnings.warn(reason, stacklevel=2)
-    n_niches = int(niches.labels.max()) + 1
-    levels = ladder(niches.tree.linkage, n_niches)
-    _logger.info("Found %d niche(s). `hgw.tl.cut_niches` gives other levels, such as %s.", n_niches, levels)
+    if search is not None:
+        chosen = int(niches.labels.max()) + 1
+        others = [str(number) for number in ladder(niches.tree.linkage, chosen) if number != chosen]
+        _logger.info(
+            "Chose %d niches. Coarser and finer levels have %s.", chosen, ", ".join(others) or "no more"
+        )
     report_origins(origins, niches.labels)
     return result
 
