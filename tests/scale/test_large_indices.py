@@ -21,9 +21,11 @@ def test_hyperedges_are_written_and_planned_past_two_billion_memberships(tmp_pat
     indices = np.asarray(np.memmap(tmp_path / "indices", np.int64, "w+", shape=2**31 + 8))
     indptr, rows = 2**31 + np.array([0, 2, 5, 7]), np.arange(3)
     chain = np.array([0, 1, 3, 4], np.int32), np.array([1, 0, 2, 1], np.int32)
-    lift._search(*chain, rows, 1, 0, rows, np.zeros(3, np.int64), indptr, indices)
+    of_section = np.asarray(np.memmap(tmp_path / "of_section", np.int32, "w+", shape=2**31 + 8))
+    lift._search(*chain, rows, 1, 0, rows, rows.astype(np.int32), indptr, of_section)
+    lift.copy_rows(of_section[2**31 :], rows, indptr, indices)
     assert indices[2**31 : -1].tolist() == [0, 1, 0, 1, 2, 1, 2]
-    pattern = type("Pattern", (), {"indptr": indptr, "indices": indices, "shape": (3, 3)})
+    pattern = plan.Pattern(indptr, indices)
     values, sums = tiles.new_tile(3), tiles.new_tile(3)
     values[:] = [[1], [10], [100]]
     tiles.sum_members(plan.make_plan(pattern, rows, rows), values, np.ones(3, np.float32), sums)

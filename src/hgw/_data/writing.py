@@ -27,7 +27,7 @@ from hgw._data.records import (
     why_outdated,
 )
 
-_HASHED_ROWS = 1024  # of a matrix: enough to tell two results apart
+HASHED_ROWS = 1024  # of a matrix: enough to tell two results apart
 _NICHE_COLUMNS = ("niche", "neighbor")  # the columns of stored tables that hold the names of niches
 
 
@@ -89,7 +89,7 @@ def write_record(
         drop_palette(adata, key)  # it was chosen for other groups
     record["written"] = {name: tally([adata.obs[name]]) for place, name in values if place == "obs"}
     if content is None:
-        content = [value[:_HASHED_ROWS] for value in values.values() if isinstance(value, np.ndarray)]
+        content = [value[:HASHED_ROWS] for value in values.values() if isinstance(value, np.ndarray)]
     identity = [params, record["source_fingerprints"], record["written"], content]
     record["fingerprint"] = fingerprint(identity)
     if keys.FIT_MARK in kind.obsm:

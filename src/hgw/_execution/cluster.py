@@ -38,19 +38,26 @@ def client_for(matrix: Any) -> Any | None:
         return None
 
 
+def count_threads(client: Any) -> int:
+    """Return how many tasks the cluster runs at once, or 1 while it waits for its first worker."""
+    return max(1, sum(client.nthreads().values()))
+
+
 def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Yield `task(item)` for each item, in order, with only a few tasks on the cluster at a time.
 
     Each task carries all that it needs. Scattered data would be lost with a worker; a task is simply run again.
     """
     waiting: deque[Any] = deque()
+    n_threads = count_threads(client)
     try:
         for item in items:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 # Wrapped like this, Dask does not look inside the item for arrays to compute first.
                 waiting.append(client.submit(_Call(task, item), pure=False))
-            if len(waiting) > 2 * max(1, sum(client.nthreads().values())):
+            if len(waiting) > 2 * n_threads:
+                n_threads = count_threads(client)  # a cluster may grow
                 yield waiting[0].result()
                 waiting.popleft()
         while waiting:

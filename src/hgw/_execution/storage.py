@@ -53,6 +53,6 @@ def _plain(block: Any) -> Any:
 
 def _take_columns(block: Any, columns: NDArray[np.intp]) -> Any:
     block = _plain(block)
-    if np.array_equal(columns, np.arange(block.shape[1])):
+    if len(columns) == block.shape[1] and np.array_equal(columns, np.arange(len(columns))):
         return block
     return block[:, columns] if sparse.issparse(block) else block.take(columns, axis=1)

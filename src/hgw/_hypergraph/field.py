@@ -8,15 +8,19 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hgw._execution.cluster import client_for
 from hgw._execution.pool import portable_results, spans
+from hgw._execution.scratch import keep
 from hgw._execution.storage import in_memory
-from hgw._hypergraph.features import Block
-from hgw._hypergraph.sections import Section, Tissue
+from hgw._hypergraph.features import Block, Matrix, Staged
+from hgw._hypergraph.sections import Section, Tissue, batch_sections
 from hgw._hypergraph.tiles import WIDTH
 
 R = TypeVar("R")
 Task: TypeAlias = Callable[[list[Block], Section], R]
 """Work on one section. It may run in another process, so it holds on to nothing large and returns its result."""
+Writer: TypeAlias = Callable[[list[Block], Section, NDArray[np.float32], NDArray[np.intp]], object]
+"""A task that writes the section's results to the given rows of a matrix."""
 
 _VALUES_A_BATCH = 2**26
 _FEWEST_BATCHES, _COLUMN_BLOCKS = 4, 4
@@ -35,77 +39,101 @@ class Field:
         return sum(block.n_columns for block in self.blocks)
 
     @property
-    def on_disk(self) -> Any | None:
-        """The matrix that is read as the work goes on, if there is one."""
-        return next(
-            (block.source.matrix for block in self.blocks if not in_memory(block.source.matrix)), None
-        )
+    def reads(self) -> Any | None:
+        """The matrix that decides where the work is done; `None` if all is in this process's memory."""
+        if on_disk := self._sources_on_disk:
+            return on_disk[0].matrix
+        return None if client_for(self.tissue.expression) is None else self.tissue.expression
 
-    def map(
-        self, task: Task[R], *, n_jobs: int | None, progress: str
-    ) -> Iterator[tuple[NDArray[np.intp], R]]:
-        """Yield, for each section in turn, its cells in the order of its tiles, and the result of `task`."""
-        if self.on_disk is None:
-            yield from self.tissue.map(
-                lambda s: (s.rows, task(self.blocks, s)), n_jobs=n_jobs, progress=progress
-            )
+    @property
+    def _sources_on_disk(self) -> list[Any]:
+        sources = [block.source for block in self.blocks if not isinstance(block, Staged)]
+        return [source for source in sources if not in_memory(source.matrix)]
+
+    def map(self, task: Task[R], *, every: int = 1, n_jobs: int | None, progress: str) -> Iterator[R]:
+        """Yield the result of `task` for each section in turn, or for `every` second, third, ... one."""
+        tissue, reads = self.tissue, self.reads
+        if reads is None:
+            yield from tissue.map(partial(task, self.blocks), every=every, n_jobs=n_jobs, progress=progress)
             return
-        n_read = sum(len(b.source.columns) for b in self.blocks if not in_memory(b.source.matrix))
-        most_cells = min(_VALUES_A_BATCH // max(1, n_read), self.tissue.n_cells // _FEWEST_BATCHES)
+        n_read = sum(len(source.columns) for source in self._sources_on_disk)
+        most_cells = min(_VALUES_A_BATCH // max(1, n_read), tissue.n_cells // _FEWEST_BATCHES)
 
         def pack(indices: range) -> _Batch:
-            tissue, rows = self.tissue.part(indices)
-            blocks = [replace(block, source=block.source.of_cells(rows)) for block in self.blocks]
-            return _Batch(Field(tissue, blocks), rows, indices, fits=len(rows) <= most_cells)
+            cells = [tissue.cells[index] for index in indices]
+            rows = np.sort(np.concatenate(cells), kind="stable")
+            blocks = [
+                block.of_sections(indices)
+                if isinstance(block, Staged)
+                else replace(block, source=block.source.of_cells(rows))
+                for block in self.blocks
+            ]
+            sections = [tissue.portable_section(index, n_jobs) for index in indices]
+            return _Batch(blocks, sections, cells, fits=len(rows) <= most_cells)
 
-        batches = _batches(self.tissue.cells, most_cells)
+        visited = range(0, len(tissue.cells), every)
+        batches = [
+            visited[run.start : run.stop] for run in batch_sections(tissue.cells[::every], most_cells, reads)
+        ]
         for results in portable_results(
-            partial(_run, task, n_jobs), pack, batches, reads=self.on_disk, n_jobs=n_jobs, progress=progress
+            partial(_run, task), pack, batches, reads=reads, n_jobs=n_jobs, progress=progress
         ):
             yield from results
 
     def collect(
-        self, task: Task[NDArray[Any]], width: int, *, n_jobs: int | None, progress: str
-    ) -> NDArray[np.float32]:
-        """Return the rows that `task` gives for each section, in the order of the cells, in the first columns."""
-        out = np.empty((self.tissue.n_cells, width), np.float32)
-        for rows, values in self.map(task, n_jobs=n_jobs, progress=progress):
-            out[rows, : values.shape[1]] = values
-        return out
+        self, write: Writer, width: int, *, reuse: Matrix | None = None, n_jobs: int | None, progress: str
+    ) -> Matrix:
+        """Return the cells x `width` matrix that `write` fills: in the tissue's scratch folder, if it has one.
+
+        It takes the memory of the matrix to `reuse`, whose rows a section must read before it writes.
+        """
+        scratch = self.tissue.scratch
+
+        def write_own(blocks: list[Block], section: Section) -> Any:
+            own = np.zeros((len(section.rows), width), np.float32)
+            write(blocks, section, own, section.ranks)
+            return keep(own, scratch)
+
+        if scratch is not None:
+            parts = self.map(write_own, n_jobs=n_jobs, progress=progress)
+            return Staged(dict(enumerate(parts)), np.arange(width))
+        whole = reuse if isinstance(reuse, np.ndarray) else np.empty((self.tissue.n_cells, width), np.float32)
+
+        def write_in_place(blocks: list[Block], section: Section) -> None:
+            write(blocks, section, whole, section.rows)
+
+        if self.reads is None:
+            list(self.map(write_in_place, n_jobs=n_jobs, progress=progress))
+        else:
+            parts = self.map(write_own, n_jobs=n_jobs, progress=progress)
+            for cells, own in zip(self.tissue.cells, parts, strict=True):
+                whole[cells] = own
+        return whole
 
 
 @dataclass(frozen=True)
 class _Batch:
-    field: Field
-    rows: NDArray[np.intp]
-    indices: range
+    """Some sections, with the features of their cells alone."""
+
+    blocks: list[Block]
+    sections: list[Callable[[], Section]]
+    cells: list[NDArray[np.intp]]
     fits: bool
 
 
-def _run(task: Task[R], n_jobs: int | None, batch: _Batch) -> list[tuple[NDArray[np.intp], R]]:
+def _run(task: Task[R], batch: _Batch) -> list[R]:
     """Read a batch once for all its sections or, if it is one large section, a block of columns at a time."""
     blocks: list[Block] = []
-    for block in batch.field.blocks:
-        if batch.fits:
+    for block in batch.blocks:
+        if isinstance(block, Staged):
+            blocks.append(block)
+        elif batch.fits:
             blocks.append(replace(block, source=block.source.loaded()))
         else:
             step = WIDTH * -(-block.n_columns // (WIDTH * _COLUMN_BLOCKS))  # whole tiles, as in memory
             blocks += map(block.narrowed, spans(block.n_columns, max(WIDTH, step)))
-    sections = [
-        replace(batch.field.tissue.section(i, n_jobs), index=index) for i, index in enumerate(batch.indices)
+    rows = np.sort(np.concatenate(batch.cells), kind="stable")
+    return [
+        task(blocks, section().at(np.searchsorted(rows, cells)))
+        for section, cells in zip(batch.sections, batch.cells, strict=True)
     ]
-    return [(batch.rows[section.rows], task(blocks, section)) for section in sections]
-
-
-def _batches(cells: list[NDArray[np.intp]], most_cells: int) -> list[range]:
-    """Group sections whose rows are interleaved, since reading any of them takes the same chunks off the disk."""
-    batches: list[range] = []
-    size = first = last = 0
-    for index, rows in enumerate(cells):
-        if batches and rows[0] < last and first < rows[-1] and size + len(rows) <= most_cells:
-            batches[-1] = range(batches[-1].start, index + 1)
-            size, first, last = size + len(rows), min(first, rows[0]), max(last, rows[-1])
-        else:
-            batches.append(range(index, index + 1))
-            size, first, last = len(rows), rows[0], rows[-1]
-    return batches

@@ -16,6 +16,13 @@ _RECENT_GROUPS = 256  # about as many as a core's own cache still holds the memb
 _PREFETCH_LEAD = 64  # members by which fetching runs ahead of summing
 
 
+class Pattern(NamedTuple):
+    """Where a CSR matrix has entries."""
+
+    indptr: NDArray[np.integer]
+    indices: NDArray[np.integer]
+
+
 class Plan(NamedTuple):
     """The 15 nodes of each group's tree, depth first, and the members to fetch ahead of each group."""
 
@@ -43,7 +50,7 @@ _NODES_OF_MASKS = _nodes_of_masks()
 
 def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Plan:
     """Plan the sums of `pattern[rows][:, columns]`, for a CSR `pattern` with no entry outside `columns`."""
-    places = np.zeros(pattern.shape[1], dtype=np.uint32)
+    places = np.zeros(int(columns.max(initial=0)) + 2, dtype=np.uint32)  # the last stands for all beyond
     places[columns] = np.arange(1, len(columns) + 1)
     sizes = pattern.indptr[rows + 1] - pattern.indptr[rows]
     n_groups, n_entries = (len(rows) + 7) // 8, int(sizes.sum(dtype=np.int64))
@@ -91,7 +98,7 @@ def _fill_plan(
         n_union = 0
         for bit, row in enumerate(rows[8 * group : 8 * group + 8]):
             for column in indices[indptr[row] : indptr[row + 1]]:
-                place = places[np.uint64(column)]
+                place = places[np.uint64(min(column, len(places) - 1))]
                 union[n_union] = place
                 n_union += masks[place] == 0
                 masks[place] |= 1 << bit

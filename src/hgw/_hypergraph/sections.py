@@ -1,23 +1,30 @@
 """A lifted hypergraph, one section at a time. No hyperedge joins two, so they are the units of work."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
-from hgw._execution.pool import count_workers, ordered_results
+from hgw._execution.cluster import client_for, count_threads, is_dask
+from hgw._execution.pool import count_workers, ordered_results, portable_results
+from hgw._execution.scratch import Kept, fetch
+from hgw._execution.storage import load
 from hgw._hypergraph.diffusion import Walk
 from hgw._hypergraph.order import spatial_order
-from hgw._hypergraph.plan import Plan, make_plan
+from hgw._hypergraph.plan import Pattern, Plan, make_plan
 from hgw._hypergraph.tiles import Tile, new_tile, sum_members
 
 R = TypeVar("R")
+U = TypeVar("U")
 
 _DAMPING = 50  # what `surround` divides finer detail by, at least
+_CELLS_A_BATCH = 2**18  # enough to pay for a task on a cluster, and for the chunks that two batches both read
+_BATCHES_A_THREAD = 4  # at least, so that the threads finish together
 
 
 @dataclass(frozen=True)
@@ -26,10 +33,16 @@ class Section:
 
     index: int
     rows: NDArray[np.intp]
+    ranks: NDArray[np.intp]
+    """The place of each of the `rows` among them, in ascending order."""
     plan: Plan
     sizes: NDArray[np.float32]
     n_jobs: int | None
     """The threads for one sum, where tiles do not already keep them busy."""
+
+    def at(self, cells: NDArray[np.intp]) -> "Section":
+        """Return the section with its cells, in ascending order, at these rows."""
+        return replace(self, rows=cells[self.ranks])
 
     @property
     def walk(self) -> Walk:
@@ -73,14 +86,37 @@ class Section:
         return out
 
 
+def plan_section(
+    index: int,
+    incidence: Any,
+    cells: NDArray[np.intp],
+    points: NDArray[np.float64] | None,
+    n_jobs: int | None,
+) -> Section:
+    """Order and plan the section that has these `cells` and `points`. Its rows are its ranks until it is placed.
+
+    The CSR pattern `incidence` has the rows of the whole tissue, or those of this section alone.
+    """
+    ranks = np.arange(len(cells)) if points is None else spatial_order(points, n_jobs)
+    rows = ranks if len(incidence.indptr) == len(cells) + 1 else cells[ranks]
+    sizes = (incidence.indptr[rows + 1] - incidence.indptr[rows]).astype(np.float32)
+    return Section(index, ranks, ranks, make_plan(incidence, rows, cells[ranks]), sizes, n_jobs)
+
+
 @dataclass(frozen=True)
 class Tissue:
-    """A k-hop incidence matrix in CSR form, with the cells of each section and their positions."""
+    """A k-hop incidence matrix, with the cells of each section and their positions."""
 
     incidence: Any
+    """In CSR form. If all sections are `planned`, it may be a Dask array."""
+    n_memberships: int
     cells: list[NDArray[np.intp]]
     points: NDArray[np.float64] | None
-    _planned: dict[int, Section] = field(default_factory=dict)
+    expression: Any = None
+    """The cells' matrix. If a cluster can read it, all work on the sections goes there."""
+    scratch: Path | None = None
+    """A folder for what is computed for each cell, which is otherwise held in memory."""
+    planned: dict[int, Kept[Section]] = field(default_factory=dict)
 
     @property
     def n_cells(self) -> int:
@@ -89,21 +125,32 @@ class Tissue:
 
     def section(self, index: int, n_jobs: int | None) -> Section:
         """Return one section, which is ordered and planned the first time."""
-        if index not in self._planned:
-            self._planned[index] = self._plan(index, n_jobs)
-        return self._planned[index]
+        cells = self.cells[index]
+        if index not in self.planned:
+            self.planned[index] = plan_section(index, self.incidence, cells, self._points_of(index), n_jobs)
+        return fetch(self.planned[index]).at(cells)
 
-    def _plan(self, index: int, n_jobs: int | None) -> Section:
-        rows = self.cells[index]
-        if self.points is not None:
-            rows = rows[spatial_order(self.points[rows], n_jobs)]
-        sizes = self.incidence.indptr[rows + 1] - self.incidence.indptr[rows]
-        return Section(index, rows, make_plan(self.incidence, rows, rows), sizes.astype(np.float32), n_jobs)
+    def portable_section(self, index: int, n_jobs: int | None) -> Callable[[], Section]:
+        """Return a function that gives the section, still to be placed, and holds nothing of the others."""
+        if index in self.planned:
+            return partial(fetch, self.planned[index])
+        own = self.incidence[self.cells[index]]
+        pattern = Pattern(own.indptr, own.indices)
+        return partial(plan_section, index, pattern, self.cells[index], self._points_of(index), n_jobs)
 
-    def map(self, task: Callable[[Section], R], *, n_jobs: int | None, progress: str) -> Iterator[R]:
-        """Yield the result of `task` for each section."""
+    def _points_of(self, index: int) -> NDArray[np.float64] | None:
+        return None if self.points is None else self.points.take(self.cells[index], axis=0)
+
+    def map(
+        self, task: Callable[[Section], R], *, every: int = 1, n_jobs: int | None, progress: str
+    ) -> Iterator[R]:
+        """Yield the result of `task` for each section, or `every` second, third, ... one, in this process."""
         return map_sections(
-            lambda index: task(self.section(index, n_jobs)), self.cells, n_jobs=n_jobs, progress=progress
+            task,
+            lambda index: self.section(index * every, n_jobs),
+            self.cells[::every],
+            n_jobs=n_jobs,
+            progress=progress,
         )
 
     def patch(self, n_cells: int, n_jobs: int | None) -> Section:
@@ -112,33 +159,70 @@ class Tissue:
         order = np.argsort(-sizes, kind="stable")
         needed = order[: np.searchsorted(np.cumsum(sizes[order]), n_cells) + 1]
         rows = np.concatenate([self.section(int(index), n_jobs).rows for index in needed])[:n_cells]
-        return Tissue(self.incidence[rows][:, rows], [np.arange(len(rows))], None).section(0, n_jobs)
-
-    def part(self, indices: range) -> tuple["Tissue", NDArray[np.intp]]:
-        """Return some sections as a tissue of their own, and its cells' rows in this one."""
-        rows = np.sort(np.concatenate([self.cells[index] for index in indices]))
-        cells = [np.searchsorted(rows, self.cells[index]) for index in indices]
-        # Indexing the columns would take time in proportion to the whole atlas, for every part.
-        own, places = self.incidence[rows], np.zeros(self.n_cells, np.int32)
-        places[rows] = np.arange(1, len(rows) + 1)
-        if not (members := places[own.indices]).all():
-            raise ValueError("A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again.")
-        incidence = sparse.csr_array(
-            (np.ones(own.nnz, bool), members - 1, own.indptr), (len(rows), len(rows))
-        )
-        return Tissue(incidence, cells, None if self.points is None else self.points[rows]), rows
+        return plan_section(0, load(self.incidence, rows, rows), np.arange(len(rows)), None, n_jobs)
 
 
 def map_sections(
-    task: Callable[[int], R], cells: list[NDArray[np.intp]], *, n_jobs: int | None, progress: str
+    task: Callable[[U], R],
+    pack: Callable[[int], U],
+    cells: list[NDArray[np.intp]],
+    *,
+    reads: Any = None,
+    n_jobs: int | None,
+    progress: str,
 ) -> Iterator[R]:
-    """Yield `task(index)` for each section.
+    """Yield `task(pack(index))` for each section: on the user's cluster if it can read the matrix `reads`.
 
-    Where one section would keep the other cores waiting, sections take turns and the maps within them get
-    the cores.
+    Where one section would keep this machine's other cores waiting, sections take turns and the maps within them
+    get the cores.
     """
-    balanced = sum(map(len, cells)) >= 0.8 * count_workers(n_jobs) * max(map(len, cells))
-    return ordered_results(task, range(len(cells)), n_jobs=n_jobs if balanced else 1, progress=progress)
+    n_cells = sum(map(len, cells))
+    if client_for(reads) is None:
+        balanced = n_cells >= 0.8 * count_workers(n_jobs) * max(map(len, cells))
+        return ordered_results(
+            lambda index: task(pack(index)),
+            range(len(cells)),
+            n_jobs=n_jobs if balanced else 1,
+            progress=progress,
+        )
+    batches = portable_results(
+        lambda packed: list(map(task, packed)),
+        lambda indices: list(map(pack, indices)),
+        batch_sections(cells, _enough_cells(n_cells, reads), reads),
+        reads=reads,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+    return chain.from_iterable(batches)
+
+
+def batch_sections(cells: list[NDArray[np.intp]], most_cells: int, reads: Any) -> list[range]:
+    """Group sections into tasks that read the matrix `reads`. No result depends on the grouping.
+
+    Sections whose rows are interleaved go together as far as `most_cells` allows, since reading any of them takes
+    the same chunks off the disk.
+    """
+    batches: list[range] = []
+    enough = min(most_cells, _enough_cells(sum(map(len, cells)), reads))
+    size = first = last = 0
+    for index, rows in enumerate(cells):
+        is_interleaved = rows[0] < last and first < rows[-1]
+        if batches and size + len(rows) <= (most_cells if is_interleaved else enough):
+            batches[-1] = range(batches[-1].start, index + 1)
+            size, first, last = size + len(rows), min(first, rows[0]), max(last, rows[-1])
+        else:
+            batches.append(range(index, index + 1))
+            size, first, last = len(rows), rows[0], rows[-1]
+    return batches
+
+
+def _enough_cells(n_cells: int, reads: Any) -> int:
+    if not is_dask(reads):
+        return 0  # an open file gives any run of rows at no extra cost
+    client = client_for(reads)
+    return min(
+        _CELLS_A_BATCH, n_cells // (_BATCHES_A_THREAD * (1 if client is None else count_threads(client)))
+    )
 
 
 def split_cells(sections: NDArray[np.integer]) -> list[NDArray[np.intp]]:

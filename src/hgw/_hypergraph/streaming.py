@@ -1,89 +1,129 @@
-"""Wavelet coefficients written to a zarr array without ever being held.
+"""Matrices that go from the sections to zarr arrays without ever being held whole.
 
-Sections are computed independently, but a chunk of the array may hold rows of several, and two tasks must never
-write one chunk. So each section first leaves its tiles in scratch files, and then each chunk collects its rows.
+Sections are computed independently, but a chunk of an array may hold rows of several, and two tasks must never
+write one chunk. So each section first leaves its rows in scratch files, and then each chunk collects its own.
 """
 
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-import zarr
 from numpy.typing import NDArray
 
 from hgw._execution.pool import portable_results, spans
+from hgw._execution.scratch import Kept, fetch, keep
 from hgw._hypergraph.features import Block, map_tiles
 from hgw._hypergraph.field import Field
+from hgw._hypergraph.lift import Rows, copy_rows, joined_indptr
 from hgw._hypergraph.sections import Section
 from hgw._hypergraph.tiles import Tile
 
+Strips: TypeAlias = list[tuple[slice, Kept[NDArray[np.float32]]]]
+"""A section's values by runs of columns: its cells in ascending order x (bands x those columns)."""
+
 _VALUES_A_TASK = 2**24
+_MOST_ROWS_A_CHUNK = 2**17  # a few sections, so that reading one takes little else off the disk
+_ENTRIES_A_CHUNK = 2**21  # of a sparse matrix
 
 
-def stream_wavelets(
-    field: Field, scales: tuple[int, ...], path: Path, attributes: dict[str, Any], n_jobs: int | None
+def stage_wavelets(field: Field, scales: tuple[int, ...], scratch: Path, n_jobs: int | None) -> list[Strips]:
+    """Leave each section's coefficients in `scratch`, a tile at a time."""
+
+    def stage(blocks: list[Block], section: Section) -> Strips:
+        def of_tile(columns: slice, tile: Tile) -> tuple[slice, Kept[NDArray[np.float32]]]:
+            width = columns.stop - columns.start
+            bands = np.empty((len(tile), len(scales) * width), np.float32)
+            section.walk.write_wavelets(tile, scales, bands, section.ranks, slice(0, width))
+            return columns, keep(bands, scratch)
+
+        return list(map_tiles(of_tile, blocks, section, n_jobs=n_jobs))
+
+    return list(field.map(stage, n_jobs=n_jobs, progress="Wavelets"))
+
+
+def write_dense(
+    target: Path,
+    sections: Sequence[Strips],
+    cells: Sequence[NDArray[np.intp]],
+    *,
+    n_bands: int,
+    attributes: dict[str, Any],
+    reads: Any,
+    n_jobs: int | None,
 ) -> None:
-    """Write hyperedges x (bands x features) to `path`, where it appears whole or not at all."""
-    n_cells, n_features, n_bands = field.tissue.n_cells, field.n_columns, len(scales)
-    with _replacing(path) as (scratch, target):
+    """Write cells x (bands x columns) to a new array at `target`."""
+    import zarr
 
-        def stage(blocks: list[Block], section: Section) -> list[slice]:
-            walk, ranks = section.walk, np.argsort(np.argsort(section.rows))
+    n_cells, n_columns = sum(map(len, cells)), sections[0][-1][0].stop
+    step = min(n_cells, _MOST_ROWS_A_CHUNK, 1 + _VALUES_A_TASK // (n_bands * n_columns))
+    array = zarr.create_array(
+        target,
+        shape=(n_cells, n_bands * n_columns),
+        chunks=(step, n_columns),
+        dtype=np.float32,
+        compressors=None,  # these values hardly compress
+        attributes=attributes,
+    )
 
-            def save(columns: slice, tile: Tile) -> slice:
-                width = columns.stop - columns.start
-                bands = np.empty((len(tile), n_bands * width), np.float32)
-                walk.write_wavelets(tile, scales, bands, ranks, slice(0, width))
-                np.save(scratch / f"{section.index}-{columns.start}.npy", bands)
-                return columns
+    def pack(rows: slice) -> tuple[slice, list[Any]]:
+        return rows, [(sections[index], run, places) for index, run, places in _runs(cells, rows)]
 
-            return list(map_tiles(save, blocks, section, n_jobs=n_jobs))
+    def assemble(packed: tuple[slice, list[Any]]) -> None:
+        rows, parts = packed
+        chunk = np.empty((rows.stop - rows.start, n_bands, n_columns), np.float32)
+        for strips, run, places in parts:
+            for columns, kept in strips:
+                chunk[places, :, columns] = fetch(kept)[run].reshape(len(places), n_bands, -1)
+        array.with_config({"write_empty_chunks": True})[rows] = chunk.reshape(len(chunk), -1)
 
-        *_, tiles = (tiles for _, tiles in field.map(stage, n_jobs=n_jobs, progress="Wavelets"))
-        step = min(n_cells, 1 + _VALUES_A_TASK // (n_bands * n_features))
-        zarr.create_array(
-            target,
-            shape=(n_cells, n_bands * n_features),
-            chunks=(step, n_features),
-            dtype=np.float32,
-            compressors=None,  # coefficients hardly compress
-            attributes=attributes,
-        )
-
-        def pack(rows: slice) -> tuple[slice, list[tuple[int, slice, NDArray[np.intp]]]]:
-            ends = [slice(*np.searchsorted(cells, [rows.start, rows.stop])) for cells in field.tissue.cells]
-            return rows, [
-                (i, run, field.tissue.cells[i][run]) for i, run in enumerate(ends) if run.stop > run.start
-            ]
-
-        def assemble(packed: tuple[slice, list[tuple[int, slice, NDArray[np.intp]]]]) -> None:
-            rows, parts = packed
-            chunk = np.empty((rows.stop - rows.start, n_bands, n_features), np.float32)
-            for index, run, cells in parts:
-                for columns in tiles:
-                    staged = np.load(scratch / f"{index}-{columns.start}.npy", mmap_mode="r")[run]
-                    chunk[cells - rows.start, :, columns] = staged.reshape(len(cells), n_bands, -1)
-            zarr.open_array(target, mode="r+")[rows] = chunk.reshape(len(chunk), -1)
-
-        chunks = spans(n_cells, step)
-        list(portable_results(assemble, pack, chunks, reads=field.on_disk, n_jobs=n_jobs, progress="Writing"))
+    list(
+        portable_results(assemble, pack, spans(n_cells, step), reads=reads, n_jobs=n_jobs, progress="Writing")
+    )
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[tuple[Path, Path]]:
-    """Yield a scratch folder beside `path`, and a place in it that is moved to `path` if all goes well."""
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}-", dir=path.parent))
-    new, old = scratch / "new", scratch / "old"
-    try:
-        yield scratch, new
-        if path.exists():
-            path.rename(old)
-        new.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(scratch, ignore_errors=True)
+def write_pattern(
+    target: Path,
+    sections: Sequence[Rows],
+    cells: Sequence[NDArray[np.intp]],
+    *,
+    attributes: dict[str, Any],
+    reads: Any,
+    n_jobs: int | None,
+) -> None:
+    """Write a cells x cells matrix of ones to a new group at `target`, as the three arrays of CSR."""
+    import zarr
+
+    indptr, group = joined_indptr(sections, cells), zarr.create_group(target, attributes=attributes)
+    layout: dict[str, Any] = {"shape": (int(indptr[-1]),), "chunks": (_ENTRIES_A_CHUNK,), "compressors": None}
+    group.create_array("indptr", data=indptr, chunks=(_MOST_ROWS_A_CHUNK,), compressors=None)
+    group.create_array("data", dtype=np.float32, fill_value=1, **layout)  # so it needs no chunks
+    array = group.create_array("indices", dtype=indptr.dtype, **layout)
+
+    def pack(entries: slice) -> tuple[slice, NDArray[np.integer], list[Any]]:
+        ends = np.array([entries.start, entries.stop - 1], indptr.dtype)
+        first, last = np.searchsorted(indptr, ends, side="right") - 1
+        parts = [
+            (sections[index].indices, sections[index].indptr[run.start], places)
+            for index, run, places in _runs(cells, slice(first, last + 1))
+        ]
+        return entries, indptr[first : last + 2], parts
+
+    def assemble(packed: tuple[slice, NDArray[np.integer], list[Any]]) -> None:
+        entries, starts, parts = packed
+        of_whole_rows, own_starts = np.empty(starts[-1] - starts[0], starts.dtype), starts - starts[0]
+        for kept, start, places in parts:
+            copy_rows(fetch(kept)[start:], places, own_starts, of_whole_rows)
+        array[entries] = of_whole_rows[entries.start - starts[0] : entries.stop - starts[0]]
+
+    chunks = spans(int(indptr[-1]), _ENTRIES_A_CHUNK)
+    list(portable_results(assemble, pack, chunks, reads=reads, n_jobs=n_jobs, progress="Writing"))
+
+
+def _runs(cells: Sequence[NDArray[np.intp]], rows: slice) -> Iterator[tuple[int, slice, NDArray[np.intp]]]:
+    """Yield each section that has some of these `rows`, which of its cells they are, and their places in `rows`."""
+    for index, own in enumerate(cells):
+        if own[0] < rows.stop and rows.start <= own[-1]:
+            run = slice(*np.searchsorted(own, [rows.start, rows.stop]))
+            if run.stop > run.start:
+                yield index, run, own[run] - rows.start

@@ -235,6 +235,17 @@ def write_columns(
 
 
 @kernel
+def add_weighted(total: Tile, tile: Tile, weights: NDArray[np.floating]) -> None:
+    """Add to each column of `total` that of `tile` times its weight."""
+    row = np.empty((1, WIDTH), tile.dtype)
+    for j in range(WIDTH):
+        row[0, j] = weights[j]
+    factors = _load(row, 0)
+    for i in range(len(tile)):
+        _store(total, i, _add(_load(total, i), _multiply(_load(tile, i), factors)))
+
+
+@kernel
 def column_means(tile: Tile, less: Tile | None = None, squared: bool = False) -> NDArray[np.float64]:
     """Return each column's mean of `tile - less`, or of its square, added up in float64."""
     sums = np.zeros(WIDTH)

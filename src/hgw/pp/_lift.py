@@ -8,20 +8,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from scipy.sparse import SparseEfficiencyWarning
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_choice, check_integer
 from hgw._data.inputs.containers import Data, editing
+from hgw._data.inputs.lazy import lazy_expression
 from hgw._data.inputs.space import Layout, LibraryKey, find_layout, read_graph, read_points
 from hgw._data.inputs.stored_graph import check_sections_apart, default_graph
 from hgw._data.niches.hypergraph import write_hypergraph
 from hgw._data.spatialdata.elements import adopt_elements
+from hgw._data.stores import Store
+from hgw._execution.cluster import client_for
 from hgw._hypergraph import graph as graphs
-from hgw._hypergraph.lift import check_size, neighbourhoods
-from hgw._hypergraph.sections import map_sections, split_cells
+from hgw._hypergraph.lift import Lift, Unlifted, check_size
+from hgw._hypergraph.sections import Tissue, map_sections, split_cells
 
 BUILT_GRAPHS = ("voronoi", "delaunay", "knn", "radius")
 _DEFAULT_NEIGHBORS = 6  # as many as a cell has in the Voronoi graph of a plane
@@ -104,65 +106,85 @@ def lift_hypergraph(
     >>> adata.obsp["hypergraph_incidence"].shape
     (2000, 2000)
     """
-    k = check_integer("k", k, 1, 2**31)
     with editing(data, table_key, copy=copy, writes={key_added: kinds.LIFT}) as (adata, result):
-        check_size(adata.n_obs)
         adopt_elements(data, adata, spatial_key=spatial_key, coordinate_system=coordinate_system)
-        layout = find_layout(adata, library_key, spatial_key)
-        _report_layout(layout, library_key, spatial_key)
-        graph = default_graph(adata, layout) if graph is None else graph
-        check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
-        connect = _connector(graph, n_neighbors, radius, n_jobs)
-        stored: Any = read_graph(adata, graph) if connect is None else None
-        points, sections = layout.points, layout.sections
-        if stored is not None:
-            check_sections_apart(stored, graph, layout)
-        elif points is None:
-            points = read_points(adata, spatial_key)  # says that they are missing
-        cells = split_cells(np.asarray(sections.codes))
-
-        def section_graph(index: int) -> graphs.SectionGraph:
-            rows = cells[index]
-            own = None if points is None else points[rows]
-            if connect is not None and own is not None:
-                return graphs.build_graph(own, connect, prune=prune, n_jobs=n_jobs)
-            return graphs.adopt_graph(own, stored[rows][:, rows], prune=prune, n_jobs=n_jobs)
-
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SparseEfficiencyWarning)  # from squidpy's builders
-            built = list(map_sections(section_graph, cells, n_jobs=n_jobs, progress="Spatial graph"))
-        rows = [section[one.order] for section, one in zip(cells, built, strict=True)]
-        kept, pruned = [one.kept for one in built], [one.pruned for one in built]
-        incidence = neighbourhoods(kept, rows, k, centre=True, n_jobs=n_jobs)
-        sizes = np.diff(incidence.indptr)
-        checks = {
-            "section": sections.categories,
-            "n_cells": [len(section) for section in cells],
-            "n_edges": [one.nnz // 2 for one in kept],
-            "n_pruned": [one.nnz // 2 for one in pruned],
-            "n_twins": [one.n_twins for one in built],
-            "n_isolated": [(sizes[section] == 1).sum() for section in cells],
-            "median_edge": [one.median_edge for one in built],
-            "mean_hyperedge": [sizes[section].mean() for section in cells],
-        }
-        write_hypergraph(
+        store_lift(
             adata,
             key_added,
-            incidence=incidence,
-            graph=neighbourhoods(kept, rows, 1, centre=False, n_jobs=n_jobs),
-            pruned=neighbourhoods(pruned, rows, 1, centre=False, n_jobs=n_jobs),
-            sections=pd.DataFrame(checks),
-            params={
-                "k": k,
-                "library_key": _section_column(adata, layout, key_added),
-                "graph": graph,
-                "prune": bool(prune),
-                "n_neighbors": n_neighbors,
-                "radius": radius,
-                "spatial_key": layout.spatial_key,
-            },
+            k,
+            library_key=library_key,
+            graph=graph,
+            prune=prune,
+            n_neighbors=n_neighbors,
+            radius=radius,
+            spatial_key=spatial_key,
+            n_jobs=n_jobs,
         )
     return result
+
+
+def store_lift(
+    adata: AnnData,
+    key: str,
+    k: int,
+    *,
+    library_key: LibraryKey,
+    graph: str | None,
+    prune: bool = True,
+    n_neighbors: int | None = None,
+    radius: float | None = None,
+    spatial_key: str,
+    plans: bool = False,
+    store: Store | None = None,
+    n_jobs: int | None,
+) -> Tissue:
+    """Lift the cells and store the result. With `plans`, the tissue that is returned is ready to compute on."""
+    k = check_integer("k", k, 1, 2**31)
+    check_size(adata.n_obs)
+    layout = find_layout(adata, library_key, spatial_key)
+    _report_layout(layout, library_key, spatial_key)
+    graph = default_graph(adata, layout) if graph is None else graph
+    check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
+    connect = _connector(graph, n_neighbors, radius, n_jobs)
+    stored: Any = read_graph(adata, graph) if connect is None else None
+    points = layout.points
+    if stored is not None:
+        check_sections_apart(stored, graph, layout)
+    elif points is None:
+        points = read_points(adata, spatial_key)  # says that they are missing
+    cells, expression = split_cells(np.asarray(layout.sections.codes)), lazy_expression(adata)
+    # Where this process will hold all hyperedges, the first section to see that they cannot fit says so.
+    sizes = np.array([len(rows) for rows in cells])
+    still_to_come = np.cumsum(sizes[::-1])[::-1] / sizes.max()
+    holds_all = store is None and client_for(expression) is None
+
+    def pack(index: int) -> Unlifted:
+        rows = cells[index]
+        return Unlifted(
+            index,
+            rows,
+            points=None if points is None else points.take(rows, axis=0),
+            adjacency=None if stored is None else stored[rows][:, rows],
+            room_for=max(1, still_to_come[index]) if holds_all else 1,
+        )
+
+    lift = Lift(k, connect, prune, plans, None if store is None else store.scratch, n_jobs)
+    params = {
+        "k": k,
+        "library_key": _section_column(adata, layout, key),
+        "graph": graph,
+        "prune": bool(prune),
+        "n_neighbors": n_neighbors,
+        "radius": radius,
+        "spatial_key": layout.spatial_key,
+    }
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SparseEfficiencyWarning)  # from squidpy's builders
+        lifted = map_sections(lift, pack, cells, reads=expression, n_jobs=n_jobs, progress="Spatial graph")
+        names = layout.sections.categories
+        return write_hypergraph(
+            adata, key, lifted, names=names, cells=cells, params=params, store=store, n_jobs=n_jobs
+        )
 
 
 def _report_layout(layout: Layout, library_key: LibraryKey, spatial_key: str) -> None:

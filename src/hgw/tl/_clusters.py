@@ -12,11 +12,12 @@ from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import Seed, check_choice, check_integer, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.clusters import write_niches
-from hgw._data.niches.embedding import read_components, why_no_niches
+from hgw._data.niches.embedding import open_components, why_no_niches
 from hgw._data.niches.origins import find_origins, report_origins
-from hgw._niches.cluster.clustering import Niches, describe_niches, leading_components
+from hgw._niches.cluster.clustering import Niches, describe_niches, extend_niches, leading_components
+from hgw._niches.cluster.components import Components
 from hgw._niches.cluster.methods import METHODS
-from hgw._niches.cluster.mixture import Floats
+from hgw._niches.cluster.mixture import Labeller
 from hgw._niches.cluster.number import search_number
 from hgw._niches.cluster.standard import leiden_at
 from hgw._niches.cluster.tree import ladder
@@ -103,11 +104,11 @@ def niche_clusters(
     with editing(data, table_key, copy=copy, writes={key_added: kinds.NICHES}) as (adata, result):
         check_clustering(adata.n_obs, n_clusters, method, max_clusters, resolution)
         ensure_embedding(adata, use_rep, n_jobs)
-        embedding = read_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs)
+        cells = open_components(adata, use_rep, DEFAULT_COMPONENTS, seed, n_jobs)
         reason = why_no_niches(adata, use_rep) if n_clusters is None and resolution is None else None
         with threadpool_limits(1):  # BLAS rounds differently with each number of threads
             niches, search = _cluster(
-                embedding, 1 if reason else n_clusters, method, max_clusters, resolution, seed, n_jobs
+                cells, 1 if reason else n_clusters, method, max_clusters, resolution, seed, n_jobs
             )
         params = {
             "n_clusters": n_clusters,
@@ -131,7 +132,7 @@ def niche_clusters(
 
 
 def _cluster(
-    embedding: Floats,
+    cells: Components,
     n_clusters: int | None,
     method: str,
     max_clusters: int,
@@ -140,16 +141,21 @@ def _cluster(
     n_jobs: int | None,
 ) -> tuple[Niches, pd.DataFrame | None]:
     """Return the niches and, if their number was sought, the table of the numbers tried."""
-    seed, tried = seed % 2**32, None
+    embedding, seed, tried = cells.for_fitting(n_jobs), seed % 2**32, None
+    labeller: Labeller | None
     if resolution is not None:
-        labeller = leiden_at(embedding, resolution, seed)
-        return describe_niches(embedding, labeller, embedding.shape[1], seed, n_jobs), None
-    if n_clusters is None:
-        search = search_number(embedding, min(max_clusters, len(embedding)), n_jobs)
-        n_clusters, tried = search.best, pd.DataFrame(asdict(search)).assign(score=search.score)
-    points = leading_components(embedding, n_clusters)
-    fitted = None if n_clusters == 1 else METHODS[method](points, n_clusters, seed, n_jobs)
-    return describe_niches(embedding, fitted, points.shape[1], seed, n_jobs), tried
+        labeller, width = leiden_at(embedding, resolution, seed), embedding.shape[1]
+    else:
+        if n_clusters is None:
+            search = search_number(embedding, min(max_clusters, len(embedding)), n_jobs)
+            n_clusters, tried = search.best, pd.DataFrame(asdict(search)).assign(score=search.score)
+        points = leading_components(embedding, n_clusters)
+        labeller = None if n_clusters == 1 else METHODS[method](points, n_clusters, seed, n_jobs)
+        width = points.shape[1]
+    niches = describe_niches(embedding, labeller, width, seed, n_jobs)
+    if len(embedding) < len(cells):
+        niches = extend_niches(niches, embedding, labeller, width, cells, n_jobs)
+    return niches, tried
 
 
 def check_clustering(

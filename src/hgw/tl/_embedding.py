@@ -9,6 +9,7 @@ from hgw._data.inputs.arguments import check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.embedding import as_signals, embedding_to_compute, write_embedding
 from hgw._data.niches.features import Features, open_features
+from hgw._data.stores import Store
 from hgw._execution.memory import require_memory
 from hgw._niches.embed.bands import LARGEST_NEIGHBORHOOD
 from hgw._niches.embed.embedding import fit_embedding
@@ -105,21 +106,26 @@ def embedding_params(
 
 
 def store_embedding(
-    adata: AnnData, key: str, features: Features, params: dict[str, Any], n_jobs: int | None
+    adata: AnnData,
+    key: str,
+    features: Features,
+    params: dict[str, Any],
+    n_jobs: int | None,
+    store: Store | None = None,
 ) -> None:
     """Embed the `features` that are on record as `params["use_rep"]`."""
     n_features = len(features.columns)
+    n_held = min(params["n_comps"], n_features) if store is None else 0
     require_memory(
-        sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * min(params["n_comps"], n_features),
+        sample_bytes(adata.n_obs, n_features) + 4 * adata.n_obs * n_held,
         what=f"Embedding {n_features:,} features of {adata.n_obs:,} hyperedges",
-        way_out="Use fewer genes, gene pairs or labels.",
+        way_out="Use fewer genes, gene pairs or labels, or give `hgw.tl.niches` a `zarr_store`.",
     )
     signals = as_signals(
         adata, features, correct_sections=params["correct_sections"], batch_key=params["batch_key"]
     )
-    write_embedding(
-        adata, key, fit_embedding(signals, params["n_comps"], params["neighborhood_size"], n_jobs), params
-    )
+    embedding = fit_embedding(signals, params["n_comps"], params["neighborhood_size"], n_jobs)
+    write_embedding(adata, key, embedding, params, tissue=signals.tissue, store=store, n_jobs=n_jobs)
 
 
 def ensure_embedding(adata: Data, key: str, n_jobs: int | None) -> None:

@@ -1,6 +1,7 @@
 """The paper's four kinds of hyperedge feature."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from hgw._data.niches.features import Features, write_features
 from hgw._data.niches.hypergraph import choose_lift, read_tissue
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.field import Field
+from hgw._hypergraph.sections import Tissue
 from hgw._hypergraph.transform import feature_matrix
 
 
@@ -100,10 +102,12 @@ def niche_features(
     (2000, 23)
     """
     with editing(data, table_key, copy=copy, writes={key_added: kinds.FEATURES}) as (adata, result):
+        lift = choose_lift(adata, hypergraph_key)
         store_features(
             adata,
             key_added,
-            choose_lift(adata, hypergraph_key),
+            lift,
+            read_tissue(adata, lift),
             labels=labels,
             features=features,
             gene_pairs=gene_pairs,
@@ -118,10 +122,9 @@ def niche_features(
 
 
 def store_features(
-    adata: AnnData, key: str, lift: str, *, store: bool, n_jobs: int | None, **params: Any
+    adata: AnnData, key: str, lift: str, tissue: Tissue, *, store: bool, n_jobs: int | None, **params: Any
 ) -> Features:
     """Store the features that the arguments of `gather_inputs` describe, and return them for the next step."""
-    tissue = read_tissue(adata, lift)
     for name in ("labels", "features", "genes"):
         params[name] = None if params[name] is None else as_list(params[name])
     inputs = gather_inputs(adata, **params, n_jobs=n_jobs)
@@ -136,7 +139,6 @@ def store_features(
             what=f"{field.n_columns:,} features of {adata.n_obs:,} hyperedges",
             way_out="Pass `store=False`, or fewer `genes`, `gene_pairs` or `features`.",
         )
-    write_features(
-        adata, key, inputs, feature_matrix(field, n_jobs) if store else None, lift=lift, params=params
-    )
+    matrix = feature_matrix(Field(replace(tissue, scratch=None), field.blocks), n_jobs) if store else None
+    write_features(adata, key, inputs, matrix, lift=lift, params=params)
     return Features(field, inputs.columns())

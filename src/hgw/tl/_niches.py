@@ -1,14 +1,18 @@
 """From coordinates to niches in one call."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from os import PathLike
 from typing import Literal
 
 from hgw._data import keys, kinds
-from hgw._data.inputs.arguments import Seed, resolve_seed
+from hgw._data.inputs.arguments import Seed, as_list, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.inputs.space import LibraryKey
 from hgw._data.niches.feature_inputs import linear_kinds
-from hgw.pp._lift import lift_hypergraph
+from hgw._data.niches.store import niche_store
+from hgw._data.spatialdata.elements import adopt_elements
+from hgw.pp._lift import store_lift
 from hgw.tl._clusters import DEFAULT_MAX_CLUSTERS, check_clustering, niche_clusters
 from hgw.tl._embedding import DEFAULT_COMPONENTS, embedding_params, store_embedding
 from hgw.tl._features import store_features
@@ -35,6 +39,8 @@ def niches(
     normalize: bool | Literal["auto"] = "auto",
     correct_sections: bool = True,
     n_comps: int = DEFAULT_COMPONENTS,
+    zarr_store: str | PathLike[str] | None = None,
+    overwrite: bool = False,
     key_added: str = keys.NICHE,
     rng: Seed = 0,
     table_key: str | None = None,
@@ -93,6 +99,12 @@ def niches(
         Whether to remove technical shifts between sections.
     n_comps
         The number of components of the embedding.
+    zarr_store
+        A path to write the results to, for an atlas. The hypergraph and the embedding go straight there, and
+        `data` gets Dask arrays that read them. The store is an AnnData without `X`, with `obs` and the
+        coordinates, which :func:`anndata.experimental.read_lazy` opens.
+    overwrite
+        Whether `zarr_store` may replace the niches of an earlier call.
     key_added
         The name that the slots below are made from. Under another name, earlier results stay as they are.
     rng
@@ -126,24 +138,37 @@ def niches(
         slots.features: kinds.FEATURES,
         slots.hypergraph: kinds.LIFT,
     }
-    with editing(data, table_key, copy=copy, writes=writes) as (adata, result):
+    with editing(data, table_key, copy=copy, writes=writes) as (adata, result), ExitStack() as stack:
         check_clustering(adata.n_obs, n_clusters, method, max_clusters)
         linear = linear_kinds(adata, labels=labels, layer=layer, use_rep=use_rep)
-        lift_hypergraph(
+        adopt_elements(
             data if result is None else result,
+            adata,
+            spatial_key=spatial_key,
+            coordinate_system=coordinate_system,
+        )
+        store = None
+        if zarr_store is not None:
+            inputs = [spatial_key, *as_list(labels)]
+            store = stack.enter_context(
+                niche_store(adata, zarr_store, writes, inputs=inputs, n_comps=n_comps, overwrite=overwrite)
+            )
+        tissue = store_lift(
+            adata,
+            slots.hypergraph,
             k,
             library_key=library_key,
             graph=graph,
             spatial_key=spatial_key,
-            coordinate_system=coordinate_system,
-            key_added=slots.hypergraph,
-            table_key=table_key,
+            plans=True,
+            store=store,
             n_jobs=n_jobs,
         )
         features = store_features(
             adata,
             slots.features,
             slots.hypergraph,
+            tissue,
             labels=labels,
             features=linear,
             gene_pairs=None,
@@ -154,7 +179,8 @@ def niches(
             store=slots.features in adata.obsm,
             n_jobs=n_jobs,
         )
-        store_embedding(adata, slots.embedding, features, embedding, n_jobs)
+        store_embedding(adata, slots.embedding, features, embedding, n_jobs, store)
+        del tissue, features  # the plans and the cells' factors are not needed for clustering
         niche_clusters(
             adata,
             n_clusters=n_clusters,

@@ -1,15 +1,16 @@
 """The exact wavelet coefficients of hyperedge features."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from os import PathLike
-from uuid import uuid4
 
-from hgw._data import keys, kinds
+from hgw._data import keys, kinds, stores
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.niches.features import column_names, open_features
-from hgw._data.niches.wavelets import check_store, store_attributes, write_wavelets
+from hgw._data.niches.wavelets import write_wavelets
 from hgw._execution.memory import require_memory
 from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
+from hgw._hypergraph.streaming import stage_wavelets, write_dense
 from hgw._hypergraph.transform import wavelet_matrix
 
 
@@ -69,10 +70,12 @@ def hyperedge_wavelets(
     (2000, 60)
     """
     scales = check_scales(scales)
-    with editing(data, table_key, copy=copy, writes={key_added: kinds.WAVELETS}) as (adata, result):
+    with (
+        editing(data, table_key, copy=copy, writes={key_added: kinds.WAVELETS}) as (adata, result),
+        ExitStack() as stack,
+    ):
         features = open_features(adata, use_rep, n_jobs)
         n_bytes = 4 * adata.n_obs * len(scales) * len(features.columns)
-        store = None
         if zarr_store is None:
             require_memory(
                 n_bytes,
@@ -82,16 +85,29 @@ def hyperedge_wavelets(
             )
             coefficients = wavelet_matrix(features.field, scales, n_jobs)
         else:
-            from dask.array import from_zarr
-
-            from hgw._hypergraph.streaming import stream_wavelets
-
-            path = check_store(adata, key_added, zarr_store, n_bytes, overwrite=overwrite)
-            # A fresh name, or a cluster would serve chunks that it remembers from an earlier store at this path.
-            store = {"path": str(path), "id": f"wavelets-{uuid4().hex}"}
-            attributes = store_attributes(store["id"], column_names(features.columns), scales)
-            stream_wavelets(features.field, scales, path, attributes, n_jobs)
-            coefficients = from_zarr(str(path), name=store["id"])
+            field, replaces = features.field, kinds.WAVELETS.slots(key_added)
+            store = stack.enter_context(
+                stores.new_store(
+                    adata,
+                    zarr_store,
+                    stores.WAVELETS,
+                    replaces=replaces,
+                    n_bytes=n_bytes,
+                    overwrite=overwrite,
+                )
+            )
+            write_dense(
+                store.draft,
+                stage_wavelets(field, scales, store.scratch, n_jobs),
+                field.tissue.cells,
+                n_bands=len(scales),
+                attributes=store.attributes(
+                    scales=list(scales), features=list(column_names(features.columns))
+                ),
+                reads=field.reads,
+                n_jobs=n_jobs,
+            )
+            coefficients = store.linked()
         write_wavelets(
             adata,
             key_added,
@@ -99,6 +115,5 @@ def hyperedge_wavelets(
             columns=features.columns,
             scales=scales,
             use_rep=use_rep,
-            store=store,
         )
     return result

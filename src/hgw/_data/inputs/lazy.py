@@ -14,6 +14,12 @@ def load_annotations(adata: AnnData) -> None:
         adata.obs, adata.var, adata.uns = loaded(adata.obs), loaded(adata.var), loaded(adata.uns)
 
 
+def lazy_expression(adata: AnnData) -> Any | None:
+    """Return `X`, or else a layer, if it is a Dask array. A cluster that can read it does the work on all cells."""
+    matrices = [adata.layers[name] for name in adata.layers]
+    return next(filter(is_dask, matrices if adata.isbacked else [adata.X, *matrices]), None)
+
+
 def loaded(value: Any) -> Any:
     """Return an array, a table or a mapping of them in memory."""
     if hasattr(value, "to_memory"):

@@ -15,7 +15,11 @@ from hgw._data.niches.feature_inputs import COMPOSITION, MEAN
 from hgw._data.niches.features import Features
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, why_outdated
-from hgw._data.writing import write_record
+from hgw._data.stores import DENSE, Store
+from hgw._data.writing import HASHED_ROWS, write_record
+from hgw._hypergraph.sections import Tissue
+from hgw._hypergraph.streaming import write_dense
+from hgw._niches.cluster.components import Components
 from hgw._niches.cluster.standard import principal_components
 from hgw._niches.embed.embedding import LEAST_STRUCTURE, Embedding
 from hgw._niches.embed.signals import Signals
@@ -43,14 +47,37 @@ def _batch_of_sections(adata: AnnData, batch_key: str, cells: list[NDArray[np.in
     return np.array([codes[rows[0]] for rows in cells], np.intp)
 
 
-def write_embedding(adata: AnnData, key: str, embedding: Embedding, params: Mapping[str, Any]) -> None:
+def write_embedding(
+    adata: AnnData,
+    key: str,
+    embedding: Embedding,
+    params: Mapping[str, Any],
+    *,
+    tissue: Tissue,
+    store: Store | None,
+    n_jobs: int | None,
+) -> None:
     """Store an embedding of the features `params["use_rep"]`, with the map that made it."""
+    values: Any = embedding.values
+    if store is not None:
+        element, columns = f"obsm/{key}", slice(0, values.n_columns)
+        write_dense(
+            store.draft / element,
+            [[(columns, part)] for part in values.parts.values()],
+            tissue.cells,
+            n_bands=1,
+            attributes=DENSE,
+            reads=tissue.expression,
+            n_jobs=n_jobs,
+        )
+        values = store.linked(element)
     write_record(
         adata,
         key,
         kinds.EMBEDDING,
         params=params,
-        slots={"obsm": {key: embedding.values}},
+        slots={"obsm": {key: values}},
+        content=[np.asarray(values[:HASHED_ROWS])],
         hypergraph_key=lift_behind(adata, params["use_rep"]),
         projection=asdict(embedding.projection),
         section_shifts=embedding.shifts,
@@ -81,18 +108,22 @@ def embedding_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
     return None
 
 
-def read_components(
-    adata: AnnData, key: str, n_comps: int, seed: int, n_jobs: int | None
-) -> NDArray[np.float32]:
+def open_components(adata: AnnData, key: str, n_comps: int, seed: int, n_jobs: int | None) -> Components:
     """Return `obsm[key]` with its strongest components first: ours without its context, any other after PCA."""
     columns = open_columns(adata, key, "use_rep")
     columns.survey(n_jobs, with_totals=False)
-    values = columns.read_dense(slice(0, adata.n_obs))
     if (record := find_record(adata, key, kinds.EMBEDDING, kinds.TRANSFERRED_EMBEDDING)) is not None:
-        return np.asarray(values[:, : record["n_local"]], dtype=np.float32)
+        return Components(columns.matrix, int(record["n_local"]))
+    values = columns.read_dense(slice(0, adata.n_obs))
     if not np.ptp(values, axis=0).any():
         raise ValueError(f"`use_rep`: `obsm[{key!r}]` is the same for all cells.")
-    return principal_components(values, n_comps, seed % 2**32)
+    reduced = principal_components(values, n_comps, seed % 2**32)
+    return Components(reduced, reduced.shape[1])
+
+
+def read_components(adata: AnnData, key: str, n_comps: int, seed: int, n_jobs: int | None) -> NDArray[Any]:
+    """Return what `open_components` opens, in memory."""
+    return open_components(adata, key, n_comps, seed, n_jobs).whole()
 
 
 def why_no_niches(adata: AnnData, key: str) -> str | None:

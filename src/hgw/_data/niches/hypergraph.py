@@ -1,44 +1,71 @@
 """The lifted hypergraph in an AnnData."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data import keys, kinds
-from hgw._data.inputs.lazy import loaded
+from hgw._data.inputs.lazy import lazy_expression, loaded
 from hgw._data.inputs.space import read_points, read_sections
 from hgw._data.records import Record, all_records, find_record, find_source
+from hgw._data.stores import CSR, Store
 from hgw._data.writing import write_record
 from hgw._execution.cluster import is_dask
+from hgw._hypergraph.lift import Lifted, Rows, joined_matrix
 from hgw._hypergraph.sections import Tissue, split_cells
+from hgw._hypergraph.streaming import write_pattern
 
 
 def write_hypergraph(
     adata: AnnData,
     key: str,
+    lifted: Iterable[Lifted],
     *,
-    incidence: Any,
-    graph: Any,
-    pruned: Any,
-    sections: pd.DataFrame,
+    names: pd.Index,
+    cells: list[NDArray[np.intp]],
     params: Mapping[str, Any],
-) -> None:
-    """Store a lift, with the table that describes its `sections`."""
-    slots = keys.HypergraphKeys(key)
+    store: Store | None,
+    n_jobs: int | None,
+) -> Tissue:
+    """Join the `lifted` sections, which have these `names` and `cells`, and store them. Return their tissue."""
+    slots, expression = keys.HypergraphKeys(key), lazy_expression(adata)
+    parts: dict[str, list[Rows]] = {slots.incidence: [], slots.graph: [], slots.pruned: []}
+    checks, checksum, planned = [], 0, {}
+    for index, section in enumerate(lifted):
+        for of_slot, rows in zip(parts.values(), section.matrices, strict=True):
+            of_slot.append(rows)
+        checks.append(section.checks)
+        checksum += section.checksum
+        if section.planned is not None:
+            planned[index] = section.planned
+    n_memberships = sum(int(rows.indptr[-1]) for rows in parts[slots.incidence])
+    matrices = {}
+    for slot, of_slot in parts.items():
+        if store is None:
+            matrices[slot] = joined_matrix(of_slot, cells, n_jobs)
+        else:
+            element, attributes = f"obsp/{slot}", CSR | {"shape": [adata.n_obs] * 2}
+            write_pattern(
+                store.draft / element, of_slot, cells, attributes=attributes, reads=expression, n_jobs=n_jobs
+            )
+            matrices[slot] = store.linked(element)
     write_record(
         adata,
         key,
         kinds.LIFT,
         params=params,
-        slots={"obsp": {slots.incidence: incidence, slots.graph: graph, slots.pruned: pruned}},
-        content=(incidence.indptr, graph.indices),
-        sections=sections,
-        n_memberships=incidence.nnz,
+        slots={"obsp": matrices},
+        content=checksum,
+        sections=pd.concat([pd.DataFrame({"section": names}), pd.DataFrame(checks)], axis=1),
+        n_memberships=n_memberships,
     )
+    scratch = None if store is None else store.scratch
+    return Tissue(matrices[slots.incidence], n_memberships, cells, None, expression, scratch, planned)
 
 
 def read_lift(adata: AnnData, key: str) -> Record:
@@ -74,8 +101,10 @@ def read_tissue(adata: AnnData, key: str) -> Tissue:
         )
     return Tissue(
         sparse.csr_array(adata.obsp[keys.HypergraphKeys(key).incidence]),
+        int(record["n_memberships"]),
         cells,
         read_points(adata, spatial_key) if spatial_key in adata.obsm else None,
+        lazy_expression(adata),
     )
 
 

@@ -1,10 +1,7 @@
 """Wavelet coefficients in an AnnData or a zarr store, and the bands of one feature."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +13,9 @@ from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_integer, check_key, listing
 from hgw._data.niches.features import column_names, open_features
 from hgw._data.niches.hypergraph import lift_behind
-from hgw._data.records import FORMAT_VERSION, Record, all_records, find_record, read_record, why_outdated
+from hgw._data.records import find_record, read_record, why_outdated
 from hgw._data.writing import write_record
-from hgw._execution.cluster import is_dask
 from hgw._hypergraph.diffusion import DEFAULT_SCALES, check_scales
-
-_STORE_MARK = "hgw_wavelets"
 
 
 def write_wavelets(
@@ -32,7 +26,6 @@ def write_wavelets(
     columns: pd.DataFrame,
     scales: tuple[int, ...],
     use_rep: str,
-    store: dict[str, str] | None,
 ) -> None:
     """Store the coefficients of the features `use_rep`, with a row of `band_columns` for each."""
     write_record(
@@ -43,7 +36,6 @@ def write_wavelets(
         slots={"obsm": {key: coefficients}},
         hypergraph_key=lift_behind(adata, use_rep),
         band_columns=columns,
-        store=store,
     )
 
 
@@ -52,8 +44,6 @@ def read_bands(adata: AnnData, key: str) -> tuple[Any, pd.DataFrame, tuple[int, 
     record = read_record(adata, key, kinds.WAVELETS)
     if key not in adata.obsm:
         raise KeyError(f"`obsm[{key!r}]` is missing. Run `hgw.tl.hyperedge_wavelets` first.")
-    if (path := _linked_store(adata, key, record)) is not None and _store_id(path) != record["store"]["id"]:
-        raise ValueError(f"{str(path)!r} has been overwritten since. Run `hgw.tl.hyperedge_wavelets` again.")
     return adata.obsm[key], record["band_columns"], tuple(map(int, record["params"]["scales"]))
 
 
@@ -61,57 +51,6 @@ def band_columns(band: int, n_bands: int, n_features: int) -> slice:
     """Return where a band lies among the coefficients; -1 is the last."""
     start = check_integer("band", band, -n_bands, n_bands - 1) % n_bands * n_features
     return slice(start, start + n_features)
-
-
-def check_store(
-    adata: AnnData, key: str, store: str | PathLike[str], n_bytes: int, *, overwrite: bool
-) -> Path:
-    """Return where coefficients may be written, having checked that they fit and that nothing else is lost."""
-    path = Path(store).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"`zarr_store`: the folder {str(path.parent)!r} does not exist.")
-    if path.exists():
-        if _store_id(path) is None:
-            raise FileExistsError(f"`zarr_store`: {str(path)!r} exists, and does not hold our coefficients.")
-        if not overwrite:
-            raise FileExistsError(f"`zarr_store`: {str(path)!r} exists. Pass `overwrite=True` to replace it.")
-    for other, record in all_records(adata, kinds.WAVELETS).items():
-        if other != key and _linked_store(adata, other, record) == path:
-            raise FileExistsError(
-                f"`zarr_store`: `obsm[{other!r}]` reads from {str(path)!r}. Delete that first, or choose another."
-            )
-    if 2 * n_bytes > (free := shutil.disk_usage(path.parent).free):
-        raise OSError(
-            f"`zarr_store`: the coefficients take {n_bytes / 2**30:,.1f} GiB, and twice that while they are "
-            f"written, but {free / 2**30:,.1f} GiB are free. Use another disk, or fewer features or `scales`."
-        )
-    return path
-
-
-def store_attributes(store_id: str, names: pd.Index, scales: tuple[int, ...]) -> dict[str, Any]:
-    """Return what makes a store readable on its own."""
-    about = {
-        "format_version": FORMAT_VERSION,
-        "id": store_id,
-        "scales": list(scales),
-        "features": list(names),
-    }
-    return {_STORE_MARK: about}
-
-
-def _store_id(path: Path) -> str | None:
-    """Return what tells our coefficients at `path` from any that were there before; `None` if none are there."""
-    import zarr
-
-    about: Any = zarr.open(path, mode="r").attrs.get(_STORE_MARK) if (path / "zarr.json").is_file() else None
-    return None if about is None else about.get("id", "")
-
-
-def _linked_store(adata: AnnData, key: str, record: Record) -> Path | None:
-    """Return the store that `obsm[key]` reads from. Once saved and opened again, it holds its own values."""
-    values, store = adata.obsm.get(key), record.get("store")
-    is_linked = store is not None and is_dask(values) and store["id"] in values.dask.layers
-    return Path(store["path"]) if store is not None and is_linked else None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """From an embedding to niches, with a model that can label new cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import linear_sum_assignment
 
 from hgw._execution.pool import ordered_map, spans
+from hgw._niches.cluster.components import Components
 from hgw._niches.cluster.consensus import SPARE_COMPONENTS, Sampler, fit_many
 from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats, Labeller, Mixture, one_hot
 from hgw._niches.cluster.tree import Tree, grow_tree
@@ -25,7 +26,7 @@ class Model:
     rivals: Mixture | None
     """A stack of single fits, their clusters numbered like the niches that they overlap most."""
 
-    def confidence(self, points: Floats, labels: NDArray[np.intp]) -> Floats:
+    def confidence(self, points: Floats, labels: NDArray[np.integer]) -> Floats:
         """Return the probability of each point's label, times the share of the rivals that give it too."""
         confidence = self.mixture.posteriors(points)[labels, np.arange(len(points))]
         if self.rivals is None:
@@ -85,6 +86,42 @@ def describe_niches(
 
     largest_distance = float(np.quantile(distances, 0.999))
     return Niches(labels, np.concatenate(confidence), model, largest_distance, grow_tree(embedding, labels))
+
+
+def extend_niches(
+    niches: Niches,
+    fitted_on: Floats,
+    labeller: Labeller | None,
+    width: int,
+    cells: Components,
+    n_jobs: int | None,
+) -> Niches:
+    """Give all `cells` the `niches` that `describe_niches` found in some of them, and number those by size again."""
+    model, tree = niches.model, replace(niches.tree, leaves=np.empty(0, np.intp))
+    niche_of_cluster = {}
+    if labeller is not None:
+        examples = fitted_on[np.unique(niches.labels, return_index=True)[1], :width].astype(np.float64)
+        niche_of_cluster = {cluster: niche for niche, cluster in enumerate(labeller.predict(examples))}
+
+    def block(points: Floats, _: int) -> tuple[NDArray[np.int16], Floats, NDArray[np.integer]]:
+        labels = np.zeros(len(points), np.int16)
+        if labeller is not None:
+            clusters = labeller.predict(points[:, :width].astype(np.float64))
+            known = [niche_of_cluster.get(cluster, -1) for cluster in range(clusters.max() + 1)]
+            labels = np.array(known, np.int16)[clusters]
+            if (is_stray := labels < 0).any():  # in a cluster that none of the fitted cells was in
+                labels[is_stray] = model.mixture.predict(points[is_stray])
+        return labels, model.confidence(points, labels), tree.leaves_of(points, labels)
+
+    parts = cells.map(block, n_jobs=n_jobs, progress="Labelling cells")
+    labels, confidence, leaves = map(np.concatenate, zip(*parts, strict=True))
+    labels, order = by_size(labels)
+
+    def renumbered(mixture: Mixture) -> Mixture:
+        return Mixture(mixture.shares[..., order], mixture.means[..., order, :], mixture.covariance)
+
+    model = Model(renumbered(model.mixture), model.rivals and renumbered(model.rivals))
+    return Niches(labels, confidence, model, niches.largest_distance, Tree(leaves, tree.linkage))
 
 
 def assign(model: Model, embedding: Floats, n_jobs: int | None) -> tuple[NDArray[np.intp], Floats, Floats]:

@@ -24,6 +24,17 @@ class Tree:
 
     leaves: NDArray[np.intp]
     linkage: NDArray[np.float64]
+    splits: tuple[tuple[int, Floats, float], ...] = ()
+    """For each leaf beyond the niches: the leaf that it was split from, and the plane between the two."""
+
+    def leaves_of(self, points: Floats, labels: NDArray[np.integer]) -> NDArray[np.integer]:
+        """Return the leaves of other `points` than the tree was grown on, given their niches."""
+        leaves, n_niches = labels.copy(), len(self.linkage) + 1 - len(self.splits)
+        if self.splits:
+            sources, normals, thresholds = map(np.array, zip(*self.splits, strict=True))
+            for split, is_beyond in enumerate(normals @ points.T > thresholds[:, None]):
+                leaves[(leaves == sources[split]) & is_beyond] = n_niches + split
+        return leaves
 
 
 def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
@@ -39,6 +50,7 @@ def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
     whitening = np.linalg.inv(np.linalg.cholesky(model.covariance)).T.astype(np.float32)
     upwards = _ward(model.means @ whitening, np.bincount(labels))
     halves, downwards = [_halve(points, cells, whitening) for cells in members], []
+    splits = []
     while n_leaves < n_niches + min((_FINER_BY - 1) * n_niches, _MOST_SPLITS):
         leaf = int(np.argmax([gain for gain, _, _ in halves]))
         gain, normal, threshold = halves[leaf]
@@ -53,12 +65,13 @@ def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
         halves.append(_halve(points, members[-1], whitening))
         halves[leaf] = _halve(points, members[leaf], whitening)
         downwards.append((leaf, n_leaves, gain))
+        splits.append((leaf, normal, threshold))
         n_leaves += 1
     leaves = np.empty_like(labels)
     for leaf, cells in enumerate(members):
         leaves[cells] = leaf
     total = float((points[some] @ whitening).var(axis=0, dtype=np.float64).sum()) * len(points)
-    return Tree(leaves, _linkage([*downwards[::-1], *upwards], n_leaves, total or 1))
+    return Tree(leaves, _linkage([*downwards[::-1], *upwards], n_leaves, total or 1), tuple(splits))
 
 
 def cut(linkage: NDArray[np.float64], n_clusters: int) -> NDArray[np.intp]:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hgw._hypergraph.features import Block, map_tiles
-from hgw._hypergraph.sections import Section, Tissue, map_sections
+from hgw._hypergraph.field import Field
+from hgw._hypergraph.sections import Section, Tissue
 from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
 
 _SCALES = (0, 1, 2, 4, 8, 16, 32)  # steps of the walk; in the plane they average 7, 19, 30, 52, ... 340 cells
@@ -111,18 +112,15 @@ def _measure(
 ) -> Energies:
     """Return the components' energies, in an atlas from evenly spread sections."""
     step = max(1, min(tissue.n_cells // _MEASURED_CELLS, len(tissue.cells) // _MEASURED_SECTIONS))
-    measured = tissue.cells[::step]
 
-    def of_section(index: int) -> NDArray[np.float64]:
-        section = tissue.section(index * step, n_jobs)
-
+    def of_section(blocks: list[Block], section: Section) -> NDArray[np.float64]:
         def of_tile(columns: slice, tile: Tile) -> NDArray[np.float64]:
             return len(tile) * np.vstack(_energies(section, tile, scales))[:, : columns.stop - columns.start]
 
-        return np.hstack(list(map_tiles(of_tile, components, section, n_jobs=n_jobs)))
+        return np.hstack(list(map_tiles(of_tile, blocks, section, n_jobs=n_jobs)))
 
-    total = np.asarray(sum(map_sections(of_section, measured, n_jobs=n_jobs, progress="Measuring bands")))
-    return Energies(*np.split(total / sum(map(len, measured)), [len(scales)]))
+    parts = Field(tissue, components).map(of_section, every=step, n_jobs=n_jobs, progress="Measuring bands")
+    return Energies(*np.split(np.asarray(sum(parts)) / sum(map(len, tissue.cells[::step])), [len(scales)]))
 
 
 def _energies(

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from hgw._execution.pool import spans
-from hgw._hypergraph.features import map_tiles, stored
+from hgw._hypergraph.features import Block, Matrix, map_tiles, stored
+from hgw._hypergraph.field import Field
 from hgw._hypergraph.sections import Section, Tissue
-from hgw._hypergraph.tiles import WIDTH, Tile, new_tile
+from hgw._hypergraph.tiles import WIDTH, Tile, add_weighted, new_tile, write_columns
 from hgw._niches.embed.bands import WhiteNoise, smoothed, weigh_by_structure, weigh_for_size
 from hgw._niches.embed.directions import (
     compare_with_chance,
@@ -33,7 +33,6 @@ LEAST_STRUCTURE = 2  # times that of shuffled cells; docs/benchmarks/niches.md h
 _COMPONENTS_A_CONTEXT = 5  # one component in five is context
 _CONTEXT_WIDTH = 48  # in cells; the context takes in about the square of this. See docs/benchmarks/stages.md.
 _PATTERN_SAMPLE = 2**13
-_ROWS_AT_ONCE = 2**14
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class Projection:
 class Embedding:
     """The cells' components, and how they were made."""
 
-    values: NDArray[np.float32]
+    values: Matrix
     """Cells x components."""
     projection: Projection
     shifts: NDArray[np.float64]
@@ -110,8 +109,6 @@ def fit_embedding(
         scales, of_bands = weigh_for_size(white, neighborhood_size)
         weights, variances = np.outer(of_bands, np.ones(n_local)), strengths
     order = np.argsort(-variances * found.reliability**2, kind="stable")
-    for rows in spans(len(values), _ROWS_AT_ONCE):
-        values[rows, :n_local] = values[rows].take(order, axis=1)
     projection = Projection(
         centre,
         noise,
@@ -121,12 +118,12 @@ def fit_embedding(
         scales,
         band_weights=(weights * found.reliability)[:, order],
         n_context=n_context,
-        context_steps=int(np.ceil(_CONTEXT_WIDTH / np.sqrt(tissue.incidence.nnz / tissue.n_cells))),
+        context_steps=int(np.ceil(_CONTEXT_WIDTH / np.sqrt(tissue.n_memberships / tissue.n_cells))),
         largest_misfit=largest_misfit,
         units=units,
         longest=longest,
     )
-    filter_bands(tissue, values, projection, n_jobs)
+    values = filter_bands(tissue, values, order, projection, n_jobs)
     return Embedding(values, projection, shifts, section_means, max(strongest, 0) / by_chance)
 
 
@@ -150,11 +147,13 @@ def _project(
     longest: float,
     room: int,
     n_jobs: int | None,
-) -> NDArray[np.float32]:
+) -> Matrix:
     """Return the features, less their section's row of `origins`, times `directions`, in `room` columns."""
     weights = directions.astype(np.float32)
 
-    def of_section(section: Section, tiles: TileMap) -> NDArray[np.floating]:
+    def of_section(
+        section: Section, tiles: TileMap, out: NDArray[np.float32], rows: NDArray[np.intp]
+    ) -> None:
         def part(columns: slice, tile: Tile) -> NDArray[np.floating]:
             width = columns.stop - columns.start
             tile -= np.pad(origins[section.index, columns], (0, WIDTH - width)).astype(np.float32)
@@ -162,34 +161,47 @@ def _project(
 
         components = reduce(iadd, tiles(part))
         components *= shortening(lengths_of(components), longest)
-        return components
+        out[rows, : components.shape[1]] = components
 
     task = signals.as_task(of_section, n_jobs, roots=True)
     return signals.field.collect(task, room, n_jobs=n_jobs, progress="Projecting features")
 
 
 def filter_bands(
-    tissue: Tissue, embedding: NDArray[np.float32], projection: Projection, n_jobs: int | None
-) -> None:
-    """Replace each projected component by the weighted sum of its bands, and fill in the context after them."""
-    scales, band_weights, n_local = projection.scales, projection.band_weights, len(projection.strengths)
-    # Summed by parts, the weights of the bands become weights of the scales.
-    scale_weights = np.pad(np.diff(band_weights, axis=0, prepend=0), [(0, 0), (0, WIDTH)]).astype(np.float32)
+    tissue: Tissue, projected: Matrix, order: NDArray[np.intp], projection: Projection, n_jobs: int | None
+) -> Matrix:
+    """Return the weighted sums of the bands of the `projected` components, in this `order`, and then their context.
 
-    def of_section(section: Section) -> None:
-        def combine(columns: slice, tile: Tile) -> None:
+    A matrix in memory has room for the context, and is overwritten.
+    """
+    scales, n_local, n_context = projection.scales, len(order), projection.n_context
+    # Summed by parts, the weights of the bands become weights of the scales.
+    scale_weights = np.diff(projection.band_weights, axis=0, prepend=0)
+    scale_weights, steps = (
+        np.pad(scale_weights, [(0, 0), (0, WIDTH)]).astype(np.float32),
+        projection.context_steps,
+    )
+
+    def of_section(
+        blocks: list[Block], section: Section, out: NDArray[np.float32], rows: NDArray[np.intp]
+    ) -> None:
+        def combine(columns: slice, tile: Tile) -> tuple[slice, Tile]:
             total = new_tile(len(tile))
             total[:] = 0
             for weights, level in zip(scale_weights, smoothed(section, tile, scales), strict=True):
-                total += level * weights[columns.start : columns.start + WIDTH]
-            embedding[section.rows, columns] = total[:, : columns.stop - columns.start]
-            if (width := min(columns.stop, projection.n_context) - columns.start) > 0:
-                context = section.surround(total, projection.context_steps)[:, :width]
-                embedding[section.rows, n_local + columns.start : n_local + columns.start + width] = context
+                add_weighted(total, level, weights[columns.start : columns.start + WIDTH])
+            return columns, total
 
-        list(map_tiles(combine, stored(embedding, n_local), section, n_jobs=n_jobs))
+        ones = np.ones_like(section.sizes)
+        for columns, total in list(map_tiles(combine, blocks, section, n_jobs=n_jobs)):  # all are read by now
+            write_columns(total, None, ones, out, rows, columns.start, columns.stop)
+            if columns.start < n_context:
+                start, stop = n_local + columns.start, n_local + min(columns.stop, n_context)
+                write_columns(section.surround(total, steps), None, ones, out, rows, start, stop)
 
-    list(tissue.map(of_section, n_jobs=n_jobs, progress="Weighting bands"))
+    return Field(tissue, stored(projected, order)).collect(
+        of_section, n_local + n_context, reuse=projected, n_jobs=n_jobs, progress="Weighting bands"
+    )
 
 
 def misfit(

@@ -36,7 +36,7 @@ def technical_shifts(
     sizes = np.bincount(batches, sample.section_sizes)
     means = np.zeros((len(sizes), len(centre)))
     np.add.at(means, batches, sample.section_means * (sample.section_sizes / sizes[batches])[:, None])
-    n_independent = sizes * signals.tissue.n_cells / signals.tissue.incidence.nnz
+    n_independent = sizes * signals.tissue.n_cells / signals.tissue.n_memberships
     for kind in (signals.is_mean, ~signals.is_mean & ~signals.is_count):
         columns = np.flatnonzero(kind & (units > 0))
         per_unit = reciprocal(units[columns])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hgw._execution.pool import ordered_results, spans
 from hgw._hypergraph.features import Block, map_tiles
-from hgw._hypergraph.field import Field, Task
+from hgw._hypergraph.field import Field
 from hgw._hypergraph.sections import Section, Tissue
 from hgw._hypergraph.tiles import Tile, column_means
 
@@ -38,14 +38,14 @@ class Signals:
         """The hypergraph."""
         return self.field.tissue
 
-    def as_task(self, work: Callable[[Section, TileMap], R], n_jobs: int | None, *, roots: bool) -> Task[R]:
-        """Return a task that gives `work` a section, and a map over the tiles of its signals.
+    def as_task(self, work: Callable[..., R], n_jobs: int | None, *, roots: bool) -> Callable[..., R]:
+        """Return a task that gives `work` a section, a map over the tiles of its signals, and any further arguments.
 
         With `roots`, the shares of labels go through `root_of_share`.
         """
         is_count = self.is_count  # the task must not hold on to the field
 
-        def task(blocks: list[Block], section: Section) -> R:
+        def task(blocks: list[Block], section: Section, *further: Any) -> R:
             def as_shares(use: Callable[[slice, Tile], Any], columns: slice, tile: Tile) -> Any:
                 counts = is_count[columns]
                 if counts.any():
@@ -56,9 +56,10 @@ class Signals:
                         np.copyto(values, root_of_share(values, around), where=where)
                 return use(columns, tile)
 
-            return work(
-                section, lambda use: map_tiles(partial(as_shares, use), blocks, section, n_jobs=n_jobs)
-            )
+            def tiles(use: Callable[[slice, Tile], Any]) -> Iterator[Any]:
+                return map_tiles(partial(as_shares, use), blocks, section, n_jobs=n_jobs)
+
+            return work(section, tiles, *further)
 
         return task
 
@@ -133,7 +134,7 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
 
     task = signals.as_task(summarise, n_jobs, roots=False)
     parts = signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
-    bands, means = zip(*(summary for _, summary in parts), strict=True)
+    bands, means = zip(*parts, strict=True)
     sections = np.repeat(np.arange(len(bands)), [part.shape[1] for part in bands])
     fine, smooth = np.concatenate(bands, axis=1)
     return Sample(fine, smooth, sections, np.stack(means), np.array(list(map(len, signals.tissue.cells))))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import reduce
 from operator import iadd
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,9 @@ def embed_query(
     noise = np.maximum(projection.noise[shared], sample.noise())
     del sample
 
-    def of_section(section: Section, tiles: TileMap) -> NDArray[np.float32]:
+    def of_section(
+        section: Section, tiles: TileMap, out: NDArray[np.float32], rows: NDArray[np.intp]
+    ) -> None:
         origin = origins[section.index].astype(np.float32)
 
         def centred(columns: slice, tile: Tile) -> NDArray[np.float32]:
@@ -61,12 +64,12 @@ def embed_query(
             )
 
         components *= shortening(lengths_of(components), projection.longest)
-        return np.column_stack([components, reduce(iadd, tiles(unexplained))])
+        out[rows] = np.column_stack([components, reduce(iadd, tiles(unexplained))])
 
     task = signals.as_task(of_section, n_jobs, roots=projection.units is not None)
-    both = signals.field.collect(task, n_local + 1, n_jobs=n_jobs, progress="Projecting features")
+    both: Any = signals.field.collect(task, n_local + 1, n_jobs=n_jobs, progress="Projecting features")
     embedding = np.pad(both[:, :-1], [(0, 0), (0, projection.n_context)])
-    filter_bands(signals.tissue, embedding, projection, n_jobs)
+    filter_bands(signals.tissue, embedding, np.arange(n_local), projection, n_jobs)
     # With no more features than components nothing is left over but rounding, hence the floor.
     limit = _MARGIN * max(projection.largest_misfit, 1) * np.count_nonzero(noise)
     return embedding, both[:, -1] > limit
