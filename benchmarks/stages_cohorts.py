@@ -1,7 +1,8 @@
-"""Disease stages in two public cohorts and a simulated one: abundance, the probe, and the paper's Table I.
+"""The analyses of a cohort, on three public ones and a simulated one.
 
-    python benchmarks/stages_cohorts.py [abundance] [probe] [table] [--cohorts diabetes colorectal simulated]
-    python benchmarks/stages_cohorts.py planted
+    python benchmarks/stages_cohorts.py [abundance] [differences] [survival] [scores] [probe] [context] [table]
+        [--cohorts diabetes colorectal breast simulated]
+    python benchmarks/stages_cohorts.py planted sections
 
 The table has the graph autoencoder's row if the extra `gnn` is installed.
 """
@@ -9,6 +10,7 @@ The table has the graph autoencoder's row if the extra `gnn` is installed.
 import argparse
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata as ad
 import numpy as np
@@ -16,12 +18,19 @@ import pandas as pd
 from scipy import stats
 
 import hgw
+from hgw._niches.embed import embedding
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from stages.cohorts import abundance, called, richest_in, shuffle_donors
 
-FILES = {"diabetes": "damond2019_t1d_imc", "colorectal": "schuerch2020_crc_codex"}
-OF_INTEREST = {"diabetes": "beta", "colorectal": "B cells"}
+FILES = {
+    "diabetes": "damond2019_t1d_imc",
+    "colorectal": "schuerch2020_crc_codex",
+    "breast": "keren2018_tnbc_proteins",
+}
+OF_INTEREST = {"diabetes": "beta", "colorectal": "B cells", "breast": "Tumor"}
+TEST = {"condition_key": "condition", "donor_key": "donor"}
+SHUFFLED = {"condition_key": "shuffled", "donor_key": "donor"}
 
 
 def load(name, data):
@@ -53,6 +62,87 @@ def show_abundance(adata, name, arguments):
         shuffle_donors(cells, "condition", random)
         n_found += bool(called(abundance(cells, condition_key="shuffled")))
     print(f"Shuffles with any niche at FDR 0.05: {n_found} of {arguments.shuffles}")
+    if name == "colorectal":
+        n_found = 0
+        for _ in range(arguments.shuffles):
+            shuffle_donors(cells, "condition", random)
+            obs = cells.obs
+            sections = obs.drop_duplicates("section").sample(frac=1, random_state=random)
+            is_kept = (obs["shuffled"] == "CLR") | obs["section"].isin(
+                sections.drop_duplicates("donor")["section"]
+            )
+            n_found += bool(called(abundance(ad.AnnData(obs=obs[is_kept]), condition_key="shuffled")))
+        print(f"The same where one group keeps one core a donor: {n_found} of {arguments.shuffles}")
+
+
+def count_shuffles(adata, n_shuffles, has_call):
+    random, n_found = np.random.default_rng(0), 0
+    for _ in range(n_shuffles):
+        shuffle_donors(adata, "condition", random)
+        n_found += has_call()
+    print(f"Shuffles with any call: {n_found} of {n_shuffles}", flush=True)
+
+
+def show_differences(adata, name, arguments):
+    features = ["genes"] * bool(adata.n_vars) + ["cell_types", "contacts"]
+
+    def calls(design):
+        hgw.tl.niche_differences(adata, features=features, **design)
+        return hgw.get.niche_differences(adata).query("padj <= 0.05")
+
+    found = calls(TEST)
+    print(found["kind"].value_counts().to_dict())
+    print(
+        found.head(8)[["niche", "feature", "effect", "padj", "contrast"]].to_string(
+            float_format="{:.2g}".format
+        )
+    )
+    count_shuffles(adata, arguments.shuffles // 4, lambda: len(calls(SHUFFLED)) > 0)
+
+
+def show_survival(adata, name, arguments):
+    if "survival_days" not in adata.obs:
+        return
+    cells, outcome = ad.AnnData(obs=adata.obs.copy()), ["survival_days", "event"]
+
+    def models():
+        hgw.tl.niche_survival(cells, time_key="survival_days", event_key="event", donor_key="donor")
+        return hgw.get.niche_survival(cells)
+
+    print(models().drop(columns="note").to_string(float_format="{:.2g}".format))
+    random, n_found, n_shuffles = np.random.default_rng(0), 0, arguments.shuffles // 2
+    outcomes = adata.obs.groupby("donor", observed=True)[outcome].first().to_numpy(float)
+    for _ in range(n_shuffles):
+        cells.obs[outcome] = random.permutation(outcomes)[adata.obs["donor"].cat.codes]
+        n_found += (models()["padj"] <= 0.05).any()
+    print(f"Shuffles with any call: {n_found} of {n_shuffles}")
+
+
+def show_scores(adata, name, arguments):
+    hgw.tl.stage_scores(adata, **TEST)
+    is_marked = adata.obs["stage_scores_marks"].notna()
+    by_type = is_marked.groupby(adata.obs["cell_type"], observed=True).mean()
+    print(
+        f"Cells that mark a stage: {is_marked.mean():.1%}; by type {by_type.nlargest(4).round(2).to_dict()}"
+    )
+    some = adata[::5].copy()
+
+    def has_call():
+        hgw.tl.stage_scores(some, **SHUFFLED)
+        return some.obs["stage_scores_marks"].notna().any()
+
+    count_shuffles(some, arguments.shuffles // 4, has_call)
+
+
+def show_context(adata, name, arguments):
+    """The probe's balanced accuracy with donors held out, for each width of the embedding's context."""
+    for width in (12, 24, 48, 96, 192):
+        with patch.object(embedding, "_CONTEXT_WIDTH", width):
+            hgw.tl.niche_embedding(adata, key_added="X_context")
+        options = {"use_rep": "X_context", "donor_key": "donor", "max_cells": 4000}
+        scores = [hgw.metrics.linear_probe(adata, "condition", rng=rng, **options) for rng in range(6)]
+        means = [folds["balanced_accuracy"].mean() for folds in scores]
+        print(f"{width} cells: {np.mean(means):.3f} +- {stats.sem(means):.3f}", flush=True)
 
 
 def show_probe(adata, name, arguments):
@@ -112,12 +202,60 @@ def show_planted(n_cohorts=20):
         )
 
 
-PARTS = {"abundance": show_abundance, "probe": show_probe, "table": show_table}
+def show_sections(data, n_cohorts=10):
+    """Twelve donors are thinned from three sections of cortex. In six of them, ten genes are doubled everywhere."""
+    tissue, random, rows = ad.read_h5ad(data / "domains" / "starmap_mpfc.h5ad"), np.random.default_rng(0), []
+    counts, sections = (
+        tissue.to_df().astype(int),
+        list(tissue.obs.groupby("section", observed=True).indices.values()),
+    )
+    for fold in np.repeat([2, 1], n_cohorts):
+        is_changed = tissue.var_names.isin(random.choice(counts.mean().nlargest(80).index, 10, replace=False))
+        parts = {}
+        for donor in range(12):
+            cells = np.sort(
+                random.choice(sections[donor % 3], len(sections[donor % 3]) * 4 // 5, replace=False)
+            )
+            rates = (
+                0.3 * random.lognormal(0, 0.1, tissue.n_vars) * np.where(is_changed & (donor >= 6), fold, 1)
+            )
+            part = parts[str(donor)] = tissue[cells].copy()
+            part.X = random.binomial(counts.iloc[cells], rates.clip(max=1)).astype(np.float32)
+            part.obs["condition"] = "ill" if donor >= 6 else "control"
+        adata = ad.concat(parts, label="donor", index_unique="-")
+        hgw.tl.niches(adata, library_key="donor")
+        hgw.tl.niche_differences(adata, **TEST)
+        hgw.tl.stage_scores(adata, **TEST)
+        is_found = tissue.var_names.isin(hgw.get.niche_differences(adata).query("padj <= 0.05")["feature"])
+        probe = hgw.metrics.linear_probe(adata, "condition", donor_key="donor", max_cells=3000)
+        rows.append(
+            {
+                "fold": fold,
+                "of the ten": (is_found & is_changed).sum(),
+                "other genes": (is_found & ~is_changed).sum(),
+                "cells marked": adata.obs["stage_scores_marks"].notna().mean(),
+                "probe": probe["balanced_accuracy"].mean(),
+            }
+        )
+    print(pd.DataFrame(rows).groupby("fold").agg(["mean", "min", "max"]).round(2).to_string())
+
+
+PARTS = {
+    "abundance": show_abundance,
+    "differences": show_differences,
+    "survival": show_survival,
+    "scores": show_scores,
+    "probe": show_probe,
+    "context": show_context,
+    "table": show_table,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join([*PARTS, "planted"]))
+    parser.add_argument(
+        "parts", nargs="*", default=list(PARTS), help=", ".join([*PARTS, "planted", "sections"])
+    )
     parser.add_argument("--cohorts", nargs="+", default=[*FILES, "simulated"], choices=[*FILES, "simulated"])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--shuffles", type=int, default=400)
@@ -125,7 +263,9 @@ def main():
     arguments = parser.parse_args()
     if "planted" in arguments.parts:
         show_planted()
-    parts = [part for part in arguments.parts if part != "planted"]
+    if "sections" in arguments.parts:
+        show_sections(arguments.data)
+    parts = [part for part in arguments.parts if part not in ("planted", "sections")]
     for name in arguments.cohorts if parts else []:
         adata = load(name, arguments.data)
         for part in parts:

@@ -72,6 +72,8 @@ def test_a_niche_of_one_donor_is_no_discovery_even_if_that_donor_dies_first(dono
     row = survival(cells(counts, columns)).loc["n3"]
     assert row["hazard_ratio"] > 2
     assert row["pvalue"] > 1 / N_DONORS
+    counts[:, 3] = 100 * ~columns["died"]
+    assert survival(cells(counts, columns)).loc["n3", "hazard_ratio"] < 0.01
 
 
 @pytest.mark.parametrize("coding", [int, float, "category", str])

@@ -11,7 +11,7 @@ from hgw._stages.permutation import permutation_pvalues
 from hgw._stages.shares import angles, as_shares
 
 _EVENTS_A_TERM = 3  # with fewer events for each term of the model, its terms can order the events perfectly
-# Where they do all the same, the likelihood has no maximum. A log hazard ratio stops here, per standard deviation.
+# Where they do all the same, the likelihood has no maximum. A log hazard ratio that gets this far is infinite.
 _LARGEST_COEFFICIENT = 10
 
 
@@ -52,6 +52,9 @@ def fit_survival(
     margin = np.where(np.isnan(pvalue), np.nan, stats.norm.isf(ALPHA / 2) * error)
     with np.errstate(over="ignore"):
         low, ratio, high = np.exp([coefficient - margin, coefficient, coefficient + margin])
+    is_unbounded = np.abs(coefficient) >= _LARGEST_COEFFICIENT
+    ratio[is_unbounded] = np.where(coefficient[is_unbounded] > 0, np.inf, 0)
+    low[is_unbounded], high[is_unbounded] = np.nan, np.nan
     return {"hazard_ratio": ratio, "ci_low": low, "ci_high": high, "pvalue": pvalue}
 
 

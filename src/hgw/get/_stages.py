@@ -143,6 +143,7 @@ def niche_survival(
 
     - `hazard_ratio`, `ci_low`, `ci_high`: for one standard deviation of the share among these donors, on the
       arcsine square-root scale, with its 95% interval. Above 1, more of the niche goes with earlier events.
+      It is 0, without an interval, for a niche that only donors without an event have.
     - `pvalue`, and `padj`, its false discovery rate.
     - `share`, `n_donors`: the mean share, and the number of donors that have the niche.
     - `n_events`: in the whole cohort.

@@ -75,7 +75,7 @@ def niche_survival(
         x = literal(test.params["time_key"]) if place >= len(names) - n_columns else ""
         style(panel, x=x, y="" if place % n_columns else "Donors without an event")
         model, shares = table.loc[name], test.shares[name].to_numpy()
-        interval = f" ({model['ci_low']:.2g} to {model['ci_high']:.2g})" if model["pvalue"] >= 0 else ""
+        interval = f" ({model['ci_low']:.2g} to {model['ci_high']:.2g})" if pd.notna(model["ci_low"]) else ""
         (niche,) = niche_titles(adata, test.params["niche_key"], [name])
         heading = literal(textwrap.fill(f"Niche {niche}", _TITLE_LETTERS))
         title = f"{heading}\nHR {model['hazard_ratio']:.2g}{interval}, {fdr_text(model['padj'])}"
