@@ -17,10 +17,12 @@ from scipy import sparse
 from hgw._execution.pool import spans
 from hgw._hypergraph.sections import Tissue
 
-_HIDDEN, _LATENT = 64, 32
-_STEPS = 300
-_LEARNING_RATE = 0.01
-_PATCHES_A_STEP, _PATCH = 8, 128
+_HIDDEN = 64  # units of the first layer: twice the output, as in Kipf and Welling's autoencoder
+_LATENT = 32  # columns of the representation, about as many as the niche embedding has
+_STEPS = 300  # of training, whatever the number of cells, so that a large cohort costs no more
+_LEARNING_RATE = 0.01  # of Adam, as in Kipf and Welling
+_PATCHES_A_STEP = 8  # so that a step sees several places
+_PATCH = 128  # neighbouring cells, enough for most of their edges to lie among them
 _CELLS_A_BATCH = 1024
 
 

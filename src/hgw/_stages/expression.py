@@ -12,16 +12,13 @@ from hgw._execution.memory import require_memory
 from hgw._execution.pool import ordered_results
 from hgw._stages.model import Design, Floats, compare, compare_means, effect_on_means
 
-_PSEUDOCOUNT = (
-    0.5  # of what one cell that has the gene adds to a typical donor; keeps logarithms finite, as in voom
-)
-_FEWEST_EXPRESSING = (
-    20  # cells in all donors together; fewer can hardly reach significance, and cost the rest power
-)
+# Of what one cell that has the gene adds to a typical donor; keeps logarithms finite, as in voom.
+_PSEUDOCOUNT = 0.5
+# Cells in all donors together; fewer can hardly reach significance, and cost the rest power.
+_FEWEST_EXPRESSING = 20
 _FEWEST_FOR_DEPTH = 10  # genes; a smaller panel cannot tell a change in depth from a change in its genes
-_HEAVIEST_GENE = (
-    0.75  # no gene counts for more of the depth than this quantile does, so insulin cannot set it
-)
+# No gene counts for more of the depth than this quantile does, so insulin cannot set it.
+_HEAVIEST_GENE = 0.75
 
 
 @dataclass(frozen=True)

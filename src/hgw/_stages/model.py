@@ -26,15 +26,12 @@ _FEATURES_FOR_TERMS = (3, 8, 50)
 # The features' disagreement is taken at this upper confidence limit, since a dozen may agree by luck. The error
 # rates that follow are in benchmarks/stages_calibration.py.
 _CAUTION = 0.75
-_AMPLE_TISSUE = (
-    0.25  # this share of the samples, those with the most cells, shows how donors themselves differ
-)
-_LEAST_SPREAD = (
-    0.01  # of the mean donor's variance; keeps donors that agree exactly from counting without bound
-)
-_MOST_INDEPENDENT_FEATURES = (
-    20  # genes move in modules, so thousands say little more about the donors than this many
-)
+# This share of the samples, those with the most cells, shows how donors themselves differ.
+_AMPLE_TISSUE = 0.25
+# The least share of the mean donor's variance. It keeps donors that agree exactly from counting without bound.
+_LEAST_SPREAD = 0.01
+# Genes move in modules, so thousands say little more about the donors' spreads than this many.
+_MOST_INDEPENDENT_FEATURES = 20
 # Before moderation a variance is held to only this share of its floor. The floor itself would make features seem alike.
 _LEAST_VARIANCE = 0.1
 _LEAST_UNIT = 0.01  # of the cohort's unit, for a group that lacks a feature and so has none of its own
@@ -171,13 +168,12 @@ def compare(
     """
     values = values - values[:1]
     effect = design.influence @ values
-    error, df, pvalue = np.full((3, values.shape[1]), np.nan)
     if design.obstacle is not None:
-        return Comparison(effect, error, df, pvalue)
+        return Comparison(effect, *np.full((3, len(effect)), np.nan))
     floor = np.square(ROUNDING * effect) + _TINY
     if noise is not None:
         floor += np.square(design.influence) @ _with_patchiness(design, values, noise)
-    error[:], df[:] = np.sqrt(floor), design.residual_df
+    error, df = np.sqrt(floor), np.full(len(effect), float(design.residual_df))
     varies = np.asarray(values.any(axis=0))
     if varies.any():
         levels = np.zeros(len(varies)) if levels is None else levels

@@ -11,9 +11,8 @@ from scipy import stats
 from hgw._stages.model import ALPHA, Comparison, Design, Floats, compare_means
 from hgw._stages.permutation import permutation_pvalues
 
-_TRACE = (
-    0.05  # of a part's largest share; a donor with less all but lacks it, and says little about how it varies
-)
+# Of a part's largest share; a donor with less all but lacks it, and says little about how it varies.
+_TRACE = 0.05
 
 
 def angles(shares: Floats) -> Floats:

@@ -130,7 +130,9 @@ def _heat_map(
             table.assign(effect=table["effect"].abs(), contrast="furthest pair"),
             ["furthest pair"],
         )
-    reach = max(float(np.quantile(table["effect"].abs().fillna(0), 0.98)), 0.1)
+    # The colours cover every call, but not the wild effects of a few niches with hardly any cells.
+    sizes = table["effect"].abs().fillna(0)
+    reach = max(sizes.quantile(0.98), *sizes[table["padj"] <= ALPHA], 0.1)
     paint = gradient("", table["effect"].to_numpy(), "RdBu_r", -reach, reach)
 
     side = cell_size((len(rows), len(features)))

@@ -19,9 +19,8 @@ from hgw._stages.sampling import cross_groups, sample_evenly
 
 SPLITS = ("donor", "cell")
 DEFAULT_CELLS = 20_000  # hundreds for each donor, past which the donors limit the score and not their cells
-DEFAULT_PENALTY = (
-    1e-7  # next to none, as in the paper's plain logistic regression; it keeps separable fits finite
-)
+# Next to none, as in the paper's plain logistic regression; it keeps separable fits finite.
+DEFAULT_PENALTY = 1e-7
 
 
 @dataclass(frozen=True)
