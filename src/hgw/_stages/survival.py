@@ -49,6 +49,7 @@ def fit_survival(
         excess = events - _expected_events(times, events, np.exp(known @ baseline))
         design = Design(excess, np.arange(len(times)), np.ones(len(times)), known)
         pvalue = np.maximum(stats.chi2.sf(2 * gain, 1), permutation_pvalues(design, values, seed)[0])
+        pvalue[~is_new] = 1  # a share that is constant, or that the covariates determine
     margin = np.where(np.isnan(pvalue), np.nan, stats.norm.isf(ALPHA / 2) * error)
     with np.errstate(over="ignore"):
         low, ratio, high = np.exp([coefficient - margin, coefficient, coefficient + margin])
