@@ -86,6 +86,20 @@ EXPORTS = {
     "HALO": (HALO | markers("{} Cell Intensity", "{} Nucleus Intensity"), "px"),
     "HALO, brightfield": (HALO | markers("{} Nucleus OD"), "px"),
     "HALO, FISH": (HALO | markers("{} Copies", "{} Cell Intensity", "{} Area (µm²)"), "px"),
+    "HALO with graded classes": (
+        HALO | markers("{} Cell Intensity") | {f"{n} Positive Nucleus Classification": NUMBERS % 4 for n in range(5)},
+        "px",
+    ),
+    "MCMICRO, early": (
+        {name.replace("_centroid", "_position"): values for name, values in MCMICRO.items()}
+        | markers("{}_cellMask", "{}_nucleiMask"),
+        "px",
+    ),
+    "CellProfiler without locations": (
+        {"ImageNumber": IMAGES, "ObjectNumber": NUMBERS, "AreaShape_Center_X": X, "AreaShape_Center_Y": Y}
+        | markers("Intensity_MeanIntensity_{}", "Intensity_IntegratedIntensity_{}"),
+        "px",
+    ),
     "MCMICRO": (MCMICRO | markers("{}"), "px"),
     "MCMICRO with masks": (MCMICRO | markers("{}_cellMask", "{}_nucleiRingMask", "{}_cytoMask"), "px"),
     "MCMICRO with medians": (MCMICRO | markers("{}", "{}_intensity_median"), "px"),
@@ -289,3 +303,34 @@ def test_the_public_exports(public_data):
     table, adata = (read(folder / "tiny_halo.csv.gz") for read in (pd.read_csv, hgw.io.read))
     assert list(adata.var["column"]) == list(table.filter(like="Intensity"))
     assert (adata.obs_names[0], adata.obsm["spatial"][0].tolist()) == ("723", [2121, 1092.5])
+
+
+@pytest.mark.parametrize(
+    ("form", "marker"), [("Cell: {} mean", "Keratin: pan"), ("{}: Cell: Mean", "Clusterin")]
+)
+def test_a_marker_with_an_awkward_name_is_kept(read, form, marker):
+    adata = read(qupath("µm") | markers(form) | others(form.format(marker)))
+    assert list(adata.var_names) == ["CD8", "Ki67", marker]
+
+
+def test_flags_and_codes_among_intensities_are_annotations_and_counts_are_not(read):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.gamma(2, 30, (300, 5)), columns=["x", "y", "CD3", "CD8", "CD20"])
+    labels = {
+        "tumorYN": rng.integers(0, 2, 300),
+        "CN": rng.integers(0, 6, 300),
+        "Treg": np.arange(300) // 298,
+    }
+    table = table.assign(Ifng=rng.poisson(1, 300), **labels)
+    adata = read(table)
+    assert list(adata.var_names) == ["CD3", "CD8", "CD20", "Ifng"]
+    np.testing.assert_array_equal(adata.obs[list(labels)], table[list(labels)])
+    assert "CN" in read(table, genes=["CN"]).var_names
+
+
+def test_the_numbers_of_images_that_lie_side_by_side_are_no_gene(read):
+    rng, scan = np.random.default_rng(0), np.repeat([0, 1, 2], 100)
+    counts = {f"G{number}": rng.poisson(0.3 * number, 300) for number in range(20)}
+    adata = read({"x": 2 * scan + rng.random(300), "y": rng.random(300), "acq": scan} | counts)
+    assert list(adata.var_names) == list(counts)
+    assert list(adata.obs["acq"]) == list(scan)

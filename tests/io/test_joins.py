@@ -28,6 +28,8 @@ IDS = {
     "usual names": ({"cell": NAMES}, {"barcode": NAMES}),
     "unusual names": ({"key": NAMES}, {"tag": NAMES}),
     "numbers under unusual names": ({"key": ORDER + 100}, {"tag": ORDER + 100}),
+    "numbers in a later column": ({"donor": "d", "key": ORDER + 100}, {"tag": ORDER + 100}),
+    "masks numbered anew in each field": ({"fov": ROWS // 6, "label": ROWS % 6},) * 2,
     "a second id": ({"cell": NAMES}, {"cell_id": ROWS, "name": NAMES}),
     "floats": ({"cell": ROWS + 1.0}, {"cell": ROWS + 1}),
     "numbered anew in each image": ({"Image": ROWS // 6, "Object": ROWS % 6},) * 2,

@@ -205,6 +205,17 @@ def test_inputs_that_do_not_belong_together_are_refused(tmp_path, spoil, message
         hgw.io.read(save(tmp_path, a=tissue(), b=b))
 
 
+@pytest.mark.parametrize(
+    ("change", "form"), [(lambda x: x / np.log(2), "base 2"), (lambda x: x - x.mean(axis=0), "scaled")]
+)
+def test_logarithms_go_only_with_those_to_the_same_base(tmp_path, change, form):
+    a, b = tissue(), tissue()
+    a.X = np.log1p(a.to_df().to_numpy())
+    b.X, b.uns["log1p"] = change(a.X), {"base": 2}
+    with pytest.raises(ValueError, match=f"'a' seem to hold logged values .* and 'b' .*{form}"):
+        hgw.io.read(save(tmp_path, a=a, b=b))
+
+
 def test_an_input_given_twice_or_missing_is_refused(tmp_path):
     with pytest.raises(ValueError, match="more than once"):
         hgw.io.read(save(tmp_path, a=tissue()) * 2)

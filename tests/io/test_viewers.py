@@ -76,3 +76,15 @@ def test_files_are_replaced_only_on_request(adata, tmp_path):
         hgw.io.write_xenium_explorer(adata, tmp_path)
     assert list(tmp_path.iterdir()) == [second]
     assert hgw.io.write_xenium_explorer(adata, tmp_path, overwrite=True) == [first, second]
+
+
+@pytest.mark.parametrize("ids", [[f"a{number}-1" for number in range(600)], list(range(7, 607))])
+def test_explorer_gets_the_runs_ids_in_a_cohort_from_two_readers(tmp_path, ids):
+    run = hgw.datasets.simulate_tissue(600, n_genes=12, n_sections=1, islets=False, plaques=False)
+    run.obs_names = list(map(str, ids))
+    run.write_h5ad(tmp_path / "named.h5ad")
+    run.obs["cell_id"], run.obs_names = ids, list(map(str, range(600)))  # as spatialdata-io leaves it
+    run.write_h5ad(tmp_path / "numbered.h5ad")
+    cohort = hgw.io.read([tmp_path / "named.h5ad", tmp_path / "numbered.h5ad"])
+    paths = hgw.io.write_xenium_explorer(cohort, tmp_path, niche_key="domain")
+    assert [list(pd.read_csv(path, dtype=str)["cell_id"]) for path in paths] == [list(map(str, ids))] * 2

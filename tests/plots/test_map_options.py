@@ -60,6 +60,24 @@ def element(values, channels, **options):
     )
 
 
+def test_visiums_image_is_found_beside_the_flag_that_cellxgene_adds():
+    adata = visium(cells())
+    adata.uns["spatial"]["is_single"] = True
+    assert_on_quadrants(hgw.pl.niche_map(adata, color="side", alpha=0))
+
+
+@pytest.mark.parametrize("names_sections", [False, True])
+def test_images_follow_their_sections_into_a_cohort(tmp_path, names_sections):
+    adata, paths = visium(cells()), [tmp_path / folder / "run.h5ad" for folder in "ab"]
+    if names_sections:  # a second section, whose image was lost in concatenating
+        adata.obs["section"] = np.tile(["V1", "V2"], adata.n_obs // 2)
+    for path in paths:
+        path.parent.mkdir()
+        adata.write_h5ad(path)
+    axes = hgw.pl.niche_map(hgw.io.read(paths), color="side", library_key="section")
+    assert [len(ax.images) for ax in axes] == ([1, 0, 1, 0] if names_sections else [1, 1])
+
+
 def test_visiums_image_lies_under_its_spots_unless_they_have_moved():
     adata = visium(cells())
     assert_on_quadrants(hgw.pl.niche_map(adata, color="side", alpha=0))

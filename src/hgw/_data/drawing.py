@@ -90,13 +90,18 @@ def lift_coordinates(adata: AnnData, lift: str) -> str:
     return (find_record(adata, lift, kinds.LIFT) or {}).get("params", {}).get("spatial_key", keys.SPATIAL)
 
 
+def read_libraries(adata: AnnData) -> dict[str, Mapping[str, Any]]:
+    """Return each section's images and scale factors from scanpy's `uns["spatial"]`, where others keep flags too."""
+    entries = adata.uns.get(keys.SPATIAL)
+    if not isinstance(entries, Mapping):
+        return {}
+    return {name: entry for name, entry in entries.items() if isinstance(entry, Mapping)}
+
+
 def read_noun(adata: AnnData) -> str:
     """Return what a row is called: "spot" for Visium and its like, and otherwise "cell"."""
-    libraries = adata.uns.get(keys.SPATIAL)
-    is_visium = isinstance(libraries, Mapping) and any(
-        isinstance(one, Mapping) and "spot_diameter_fullres" in one.get("scalefactors", ())
-        for one in libraries.values()
-    )
+    libraries = read_libraries(adata).values()
+    is_visium = any("spot_diameter_fullres" in one.get("scalefactors", ()) for one in libraries)
     return str(adata.uns.get(keys.OBSERVATION, "spot" if is_visium and "array_row" in adata.obs else "cell"))
 
 

@@ -1,6 +1,6 @@
 """The images of a tissue, from a SpatialData or from Visium's `uns["spatial"]`, placed under its cells."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -10,16 +10,15 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from hgw._data import keys
-from hgw._data.drawing import Places
+from hgw._data.drawing import Places, read_libraries
 from hgw._data.inputs.arguments import check_key
 from hgw._data.inputs.containers import Data
 from hgw._data.spatialdata.elements import read_annotation
 from hgw._data.spatialdata.placement import place_section
 
 _PLANE = ("x", "y")
-_LEAST_COVERED = (
-    0.9  # of a section's spots, for its Visium image; fewer means that the coordinates were changed
-)
+# The share of a section's spots that lie on its Visium image. Fewer means that the coordinates were changed.
+_LEAST_COVERED = 0.9
 _LEAST_ADDED = 0.01  # of a section's cells, which a further image must cover to be drawn as another tile
 
 
@@ -60,11 +59,10 @@ def find_images(data: Data, table: AnnData, places: Places, section: str, name: 
 
 
 def _of_visium(table: AnnData, places: Places, section: str, name: str | None) -> Iterator[Image]:
-    libraries = table.uns.get(keys.SPATIAL)
-    libraries = libraries if isinstance(libraries, Mapping) and places.spatial_key == keys.SPATIAL else {}
+    libraries = read_libraries(table) if places.spatial_key == keys.SPATIAL else {}
     is_only_one = len(libraries) == len(places.sections) == 1
-    library = next(iter(libraries.values())) if is_only_one else libraries.get(section)
-    library = library if isinstance(library, Mapping) else {}
+    key = section if section in libraries else keys.library_name(section)
+    library = next(iter(libraries.values())) if is_only_one else libraries.get(key, {})
     images, factors = library.get("images", {}), library.get("scalefactors", {})
     usable = [one for one in images if f"tissue_{one}_scalef" in factors]
     if name is not None:

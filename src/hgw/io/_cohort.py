@@ -14,7 +14,7 @@ from anndata.utils import make_index_unique
 from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.expression import open_expression
-from hgw._data.inputs.values import describe_values
+from hgw._data.inputs.values import Values, describe_values
 from hgw._execution.memory import require_memory
 from hgw.io._columns import fold
 from hgw.io._matrix import ORIGINAL_ID, SECTION
@@ -145,11 +145,19 @@ def _check_alike(inputs: Mapping[str, AnnData]) -> None:
     if len(units) > 1:
         which = " and ".join(f"{name!r} in {unit}" for unit, name in units.items())
         _log.warning("The coordinates differ in their unit, so distances cannot be compared: %s.", which)
-    expressions = {name: open_expression(adata) for name, adata in inputs.items()}
-    unlogged = {name: describe_values(one).is_linear for name, one in expressions.items() if one is not None}
-    if len(set(unlogged.values())) > 1:
-        raw, logged = ([name for name in unlogged if unlogged[name] is flag] for flag in (True, False))
+    forms: dict[str, list[str]] = {}
+    for name, adata in inputs.items():
+        if (expression := open_expression(adata)) is not None:
+            forms.setdefault(_form(describe_values(expression)), []).append(name)
+    if len(forms) > 1:
+        (form, names), (other_form, others), *_ = forms.items()
         raise ValueError(
-            f"{listing(raw)} seem to hold counts and {listing(logged)} logged or scaled values, so niches "
-            "would follow the inputs. Give all in one form."
+            f"{listing(names)} seem to hold {form} and {listing(others)} {other_form}, so niches would follow "
+            "the inputs. Give all in one form."
         )
+
+
+def _form(values: Values) -> str:
+    if values.is_linear:
+        return "counts"
+    return "scaled values" if values.log_base is None else f"logged values (base {values.log_base:.3g})"

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from hgw._data.inputs.arguments import check_key, listing
+from hgw._data.inputs.sections import names_images
 
 MICRONS, PIXELS = "µm", "px"
 
@@ -17,7 +18,8 @@ _COORDINATES = (
     "position{}", "pos{}", "{}pos", "{}coord", "{}coordinate", "spatial{}", "global{}", "{}um",
     "centroid{}um", "cell{}position", "locationcenter{}", "{}px", "centroid{}px", "{}centroidum",
     "centre{}", "{}centre", "coord{}", "{}location", "location{}", "cell{}", "{}cell", "{}pixel", "{}micron",
-    "cellcenter{}", *_GLOBAL_COORDINATES, "center{}localpx", "{}localpx", "{}local", "local{}",
+    "cellcenter{}", "{}positionum", "{}positionpx",
+    *_GLOBAL_COORDINATES, "center{}localpx", "{}localpx", "{}local", "local{}",
 )  # fmt: skip
 # x and y under names that are not alike: in Space Ranger, Seurat, and Curio's tables.
 _PAIRS = (("pxlcolinfullres", "pxlrowinfullres"), ("imagecol", "imagerow"), ("spatial1", "spatial2"))
@@ -29,13 +31,11 @@ IDS = (
     "barcodes", "cellbarcode", "bead", "beadid", "object", "objectnumber", "celllabel", "cellindex",
 )  # fmt: skip
 ROW_NUMBERS = frozenset(["", "index", "unnamed0", "unnamed01", "row", "rowid", "rownames", "no"])
-# Columns that are no genes although they hold numbers. Labels stay text.
+# Columns that are no genes although they hold numbers. Labels stay text, as do the names of images and donors.
 _LABELS = frozenset([
-    "animal", "animalid", "batch", "celltype", "class", "cluster", "clusters", "core", "domain", "donor",
-    "donorid", "fov", "image", "imageid", "imagenumber", "label", "layer", "leiden", "library",
-    "libraryid", "louvain", "mouse", "niche", "patient", "patientid", "region", "replicate", "roi",
-    "sample", "sampleid", "section", "sectionid", "seuratclusters", "slice", "slide", "slideid",
-    "subclass", "subject", "supertype", "type", "origident", "phenotype", "patients", "regions", "spots",
+    "celltype", "class", "cluster", "clusters", "domain", "label", "layer", "leiden", "louvain", "niche",
+    "region", "replicate", "seuratclusters", "subclass", "supertype", "type", "phenotype", "patients",
+    "regions", "spots",
 ])  # fmt: skip
 _MEASURES = frozenset([
     "age", "arraycol", "arrayrow", "bregma", "cellarea", "cellsize", "centerxlocalpx", "centerylocalpx",
@@ -43,7 +43,8 @@ _MEASURES = frozenset([
     "nfeaturerna", "ngenes", "ngenesbycounts", "nucleusarea", "pctcountsmt", "percentmt", "sex", "size",
     "stage", "time", "timepoint", "totalcounts", "transcriptcount", "transcriptcounts", "xmax", "xmin",
     "ymax", "ymin", "zmax", "zmin", "majoraxislength", "minoraxislength", "numi", "ngene", "col", "column",
-    "frame", "field", "scene", "well", "plate", "run", "case", "tma", "reg", "point", "xcorr", "ycorr",
+    "frame", "plate", "case", "tma", "reg", "point", "xcorr", "ycorr",
+    "sum", "total", "detected", "xm", "ym", "circ", "round", "intden", "rawintden",
 ])  # fmt: skip
 # One of these words in a name is enough. None is the symbol of a gene, or part of the name of a marker as
 # "class" and "type" are.
@@ -51,18 +52,20 @@ _WORDS = frozenset([
     # ids and positions
     "id", "idx", "index", "label", "number", "num", "fov", "roi", "tile", "centroid", "position", "coord",
     "coordinate", "bbox", "distance", "dist", "neighbors", "neighbours", "neighborhood", "neighbourhood",
+    "neighbor", "neighbour",
     # shapes
     "area", "volume", "size", "perimeter", "diameter", "radius", "length", "width", "height", "axis",
     "caliper", "feret", "eccentricity", "solidity", "extent", "orientation", "circularity", "roundness",
     "compactness", "convexity", "convex", "concavities", "elongation", "anisotropy", "euler", "aspect",
+    "moments", "inertia",
     # scores and quality
     "score", "scores", "probability", "prob", "confidence", "ratio", "fraction", "percent", "pct", "qc",
     "doublet", "pseudotime", "density", "homogeneity", "gini", "autofluorescence", "empty",
     # clusters
     "cluster", "clusters", "metacluster", "leiden", "louvain", "kmeans", "phenograph", "flowsom",
-    "umap", "tsne",
+    "umap", "tsne", "classification", "positive",
 ])  # fmt: skip
-_NUMBERED = re.compile(r"(cluster|leiden|louvain|kmeans|umap|tsne)\d+|.*snnres\d*")
+_NUMBERED = re.compile(r"(cluster|leiden|louvain|kmeans|neighbou?rhood|umap|tsne)\d+|.*snnres\d*")
 _TALLY = re.compile(
     r"(log1p[_.])?(n[_.]?(count|feature|gene)s?(?![a-z\d])|total[_. ](count|umi|read|cell|transcript)|nucleus_count)"
     r"|(\w*(control|codeword)\w*_counts)$",
@@ -82,13 +85,13 @@ def fold(name: object) -> str:
 
 def is_label(name: str) -> bool:
     """Say whether a column names things, even where it does so with numbers."""
-    return fold(name) in _LABELS or fold(name) in IDS
+    return fold(name) in _LABELS or fold(name) in IDS or names_images(name)
 
 
 def is_annotation(name: str) -> bool:
     """Say whether a name is that of an id, a label, a shape, a score or the like, and so of no gene."""
     folded = fold(name)
-    if folded in _LABELS or folded in _MEASURES or folded in IDS or folded in ROW_NUMBERS:
+    if is_label(name) or folded in _MEASURES or folded in ROW_NUMBERS:
         return True
     words = map(str.casefold, _WORD_BREAK.split(name))
     return not _WORDS.isdisjoint([folded, *words]) or bool(_NUMBERED.fullmatch(folded) or _TALLY.match(name))

@@ -57,12 +57,8 @@ def match_cells(cells: pd.DataFrame, sheet: pd.DataFrame) -> Match | None:
             f"The rows match in two ways: {complete[0].by}, and {rivals[0].by}. Call the ids `cell_id` in "
             "both tables."
         )
-    if (
-        both_have_ids
-        and not complete
-        and not (cells.index.is_unique and sheet.index.is_unique)
-        and not by_index
-    ):
+    ids_repeat = both_have_ids and not (cells.index.is_unique and sheet.index.is_unique)
+    if ids_repeat and not complete and by_index is None:
         raise ValueError(
             "Some ids of cells occur twice, so the rows cannot be matched. If cells are numbered anew in each "
             "image, give both tables a column of images. A spreadsheet may also have rounded long ids."
@@ -104,20 +100,28 @@ def match_indexes(cells: pd.DataFrame, sheet: pd.DataFrame) -> Match | None:
     """Match by the tables' own ids and, where those repeat, also by the labels that both tables have."""
     if cells.index.name is None or sheet.index.name is None:
         return None
-    ours, theirs = cells.index, sheet.index
-    if not (ours.is_unique and theirs.is_unique):
-        labels = {fold(name): column for name, column in sheet.items() if column.dtype.kind in "iuO"}
-        shared = [name for name in cells if fold(name) in labels]
-        ours = pd.MultiIndex.from_arrays([ours, *(_as_ids(cells[name]) for name in shared)])
-        theirs = pd.MultiIndex.from_arrays([theirs, *(_as_ids(labels[fold(name)]) for name in shared)])
+    if cells.index.is_unique and sheet.index.is_unique:
+        return Match(listing([cells.index.name]), cells.index, sheet.index.get_indexer(cells.index))
+    return _match_labels(cells, sheet, with_indexes=True)
+
+
+def _match_labels(cells: pd.DataFrame, sheet: pd.DataFrame, *, with_indexes: bool) -> Match | None:
+    """Match by all the labels that both tables have, such as image and mask number, if they tell cells apart."""
+    labels = {fold(name): column for name, column in sheet.items() if column.dtype.kind in "iuO"}
+    pairs = [(_as_ids(cells[name]), _as_ids(labels[fold(name)])) for name in cells if fold(name) in labels]
+    if with_indexes:
+        pairs.insert(0, (cells.index, sheet.index))
+    if not pairs:
+        return None
+    ours, theirs = (pd.MultiIndex.from_arrays(side) for side in zip(*pairs, strict=True))
     if not (ours.is_unique and theirs.is_unique):
         return None
-    return Match(listing(ours.names), cells.index, theirs.get_indexer(ours))
+    return Match(listing(ours.names), pairs[0][0], theirs.get_indexer(ours))
 
 
 def add_cells(adata: AnnData, sheet: AnnData) -> None:
     """Add the coordinates and columns of a second table of the same cells, by id or else by position."""
-    match = match_cells(adata.obs, sheet.obs)
+    match = match_cells(adata.obs, sheet.obs) or _match_labels(adata.obs, sheet.obs, with_indexes=False)
     if match is not None:
         rows = match.rows
         if (rows < 0).any():

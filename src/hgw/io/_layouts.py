@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from hgw.io._columns import MICRONS, PIXELS, fold
@@ -52,6 +52,16 @@ _HALO_MEASUREMENT = (
 )
 _CYCLE = r"cyc ?\d+ ?ch ?\d+"
 
+_CELLPROFILER = Layout(
+    "CellProfiler",
+    signs=("(.* )?location center x", "(.* )?location center y"),
+    axes=("(.* )?location center x", "(.* )?location center y"),
+    measurements=(r"(.* )?intensity (?P<statistic>[a-z]+)intensity (?P<marker>.+)",),
+    images=("imagenumber",),
+    units=_ALWAYS_PIXELS,
+)
+_SHAPE_CENTERS = ("(.* )?areashape center x", "(.* )?areashape center y")
+
 PLAIN = Layout("table", signs=(), measurements=(), has_stains=False, observation=None)
 LAYOUTS = (
     Layout(
@@ -60,9 +70,9 @@ LAYOUTS = (
         axes=(r"centroid x \S*(m|px)", r"centroid y \S*(m|px)"),
         measurements=(
             # Cell detection and InstanSeg: `Cell: CD8 mean`, `Nucleus: DAB OD mean`, `Cell: CD8: Mean`.
-            rf"{_QUPATH_PART} (.* per pixel )?(?P<marker>[^:]+?)( od)? {_QUPATH_STATISTIC}",
+            rf"{_QUPATH_PART} (.* per pixel )?(?P<marker>.+?)( od)? {_QUPATH_STATISTIC}",
             # StarDist and Cellpose: `CD8: Cell: Mean`, or `CD8: Mean` for nuclei alone.
-            rf"(?!smoothed|delaunay|cluster)(?P<marker>[^:]+?) {_QUPATH_PART} {_QUPATH_STATISTIC}",
+            rf"(?!(smoothed|delaunay|cluster) )(?P<marker>[^:]+?) {_QUPATH_PART} {_QUPATH_STATISTIC}",
             rf"(?P<marker>[^:]+):\s*{_QUPATH_STATISTIC}",
             # Intensity features: `ROI: 0.50 µm per pixel: CD8: Mean`.
             rf"(?P<compartment>roi) .* per pixel (?P<marker>[^:]+?) {_QUPATH_STATISTIC}",
@@ -105,7 +115,7 @@ LAYOUTS = (
     ),
     Layout(
         "MCMICRO",
-        signs=("cellid", "x centroid", "y centroid", "majoraxislength"),
+        signs=("cellid", "x (centroid|position)", "y (centroid|position)", "majoraxislength"),
         measurements=(
             # `CD8`; with several masks `CD8_cellMask` or `CD8_nuclei`; on request `CD8_intensity_median`.
             r"(?P<marker>.+?)(_(?P<compartment>(cell|nuclei|cyto)(ring)?)(mask)?)?"
@@ -114,14 +124,8 @@ LAYOUTS = (
         images=("imageid",),
         units=_ALWAYS_PIXELS,
     ),
-    Layout(
-        "CellProfiler",
-        signs=("(.* )?location center x", "(.* )?location center y"),
-        axes=("(.* )?location center x", "(.* )?location center y"),
-        measurements=(r"(.* )?intensity (?P<statistic>[a-z]+)intensity (?P<marker>.+)",),
-        images=("imagenumber",),
-        units=_ALWAYS_PIXELS,
-    ),
+    _CELLPROFILER,
+    replace(_CELLPROFILER, signs=_SHAPE_CENTERS, axes=_SHAPE_CENTERS),
     # steinbock and other programs that measure with scikit-image, whose first axis runs down the image.
     Layout(
         "steinbock",

@@ -14,9 +14,10 @@ from hgw.io._columns import matches
 from hgw.io._files import naming
 from hgw.io._folders import other_readers, read_archive, read_folder
 from hgw.io._joins import add_samples
+from hgw.io._numbered import without_labels
 from hgw.io._roles import TableOptions
 from hgw.io._rows import SUFFIXES
-from hgw.io._sections import find_sections, label_sections, without_image_numbers
+from hgw.io._sections import find_sections, label_sections
 from hgw.io._stores import is_zarr, make_savable, place_cells, read_h5ad, read_zarr
 from hgw.io._table import find_contents, read_pair, read_sheet, read_table
 
@@ -121,11 +122,10 @@ def read(
             parts = [read_pair(given[0], Path(cells), options)]
         else:
             parts = [_read_one(path, options, table_key, coordinate_system) for path in given]
-        if library_key is None:
-            parts = [
-                without_image_numbers(part, options.genes) if _kind(path) == "table" else part
-                for path, part in zip(given, parts, strict=True)
-            ]
+        parts = [
+            without_labels(part, options.genes) if _kind(path) == "table" else part
+            for path, part in zip(given, parts, strict=True)
+        ]
         adata = _join(dict(zip(names, parts, strict=True)), given, library_key)
     if samples is not None:
         with naming(samples):

@@ -129,16 +129,20 @@ def _names_cells(table: Table, known_ids: Sequence[pd.Index]) -> bool:
 
 def _shared_ids(table: Table, known_ids: Sequence[pd.Index]) -> list[str]:
     """Return the columns of numbers, under no usual name, that hold the ids of another table."""
-    named = [name for name in table.names if columns.fold(name) not in columns.ROW_NUMBERS]
-    shared = []
-    for ids in known_ids:
+
+    def are_ids(name: str, values: NDArray[np.object_]) -> bool:
         # In a short table, a gene's counts could be among the ids by chance.
-        likely = {str(ids.name), *(named[:1] if len(table.top) >= FEWEST_IDS else [])}
-        for name in likely.intersection(named):
-            values = pd.Index(table.top[:, table.names.index(name)])
-            if not columns.is_annotation(name) and values.is_unique and values.isin(ids).all():
-                shared.append(name)
-    return shared
+        rivals = [ids for ids in known_ids if len(values) >= FEWEST_IDS or ids.name == name]
+        return len(set(values)) == len(values) and any(pd.Index(values).isin(ids).all() for ids in rivals)
+
+    likely = {
+        place: name
+        for place, name in enumerate(table.names if known_ids else [])
+        if are_ids(name, table.top[:, place]) and not columns.is_annotation(name)
+    }
+    # Intensities in whole numbers may also differ throughout the first rows, so all rows are looked at.
+    texts = _scan(table, [], [], list(likely), None).texts if likely else {}
+    return [name for place, name in likely.items() if are_ids(name, as_names(texts[place]))]
 
 
 @dataclass

@@ -21,10 +21,12 @@ from hgw._data.inputs.containers import Data, get_table
 from hgw._data.niches.clusters import read_ordered_niches
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.spatialdata.polygons import outline_niches, section_names
+from hgw.io._matrix import ORIGINAL_ID
 from hgw.io._spreadsheets import as_text
 
-# Where readers keep a run's own ids, when those are not the names of the cells: ours, then spatialdata-io's.
-_ID_COLUMNS = ("original_id", "cell_id")
+# Where readers keep a run's own ids, when those are not the names of the cells. spatialdata-io's column comes
+# before ours, which then has only the numbers of its rows.
+_ID_COLUMNS = ("cell_id", ORIGINAL_ID)
 
 
 def write_xenium_explorer(
@@ -42,8 +44,8 @@ def write_xenium_explorer(
     Parameters
     ----------
     data
-        An AnnData or SpatialData with niches. The cells' ids are those of `obs["original_id"]` or
-        `obs["cell_id"]`, or else their names.
+        An AnnData or SpatialData with niches. The cells' ids are those of `obs["cell_id"]` or
+        `obs["original_id"]`, or else their names.
     folder
         Where to write. It is made if need be.
     niche_key
@@ -68,10 +70,9 @@ def write_xenium_explorer(
     """
     adata = get_table(data, table_key)
     niches, colors = read_ordered_niches(adata, niche_key), category_colors(adata, niche_key)
-    ids = next((adata.obs[name] for name in _ID_COLUMNS if name in adata.obs), adata.obs_names)
     cells = pd.DataFrame(
         {
-            "cell_id": [as_text(str(one)) for one in ids],
+            "cell_id": [as_text(str(one)) for one in _own_ids(adata)],
             "group": niches.map(as_text, na_action="ignore"),
             "color": niches.map(colors.get, na_action="ignore"),
         }
@@ -160,6 +161,16 @@ def write_qupath(
         ]
         texts[section] = json.dumps({"type": "FeatureCollection", "features": features})
     return _write_all(folder, ".geojson", texts, overwrite=overwrite)
+
+
+def _own_ids(adata: AnnData) -> NDArray[np.object_]:
+    """Return the id that each cell has in its run. The runs of a cohort may come from different readers."""
+    ids = adata.obs_names.to_numpy(object)
+    for name in reversed(_ID_COLUMNS):
+        if name in adata.obs:
+            column = adata.obs[name].convert_dtypes()  # whole numbers with gaps are stored as floats
+            ids = np.where(column.notna(), column.to_numpy(object), ids)
+    return ids
 
 
 def _to_pixels(

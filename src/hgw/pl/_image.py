@@ -9,9 +9,8 @@ from matplotlib.transforms import Affine2D
 from hgw._data.images import Image
 
 _PIXELS_AN_INCH = 300  # as for print
-_BRIGHTEST_PERCENT = (
-    99.5  # of a fluorescence image's pixels lie below full strength, so hot spots do not dim it
-)
+# This percentile of a fluorescence image is drawn at full strength, so that hot spots do not dim the rest.
+_BRIGHTEST_PERCENT = 99.5
 
 
 def draw_image(ax: Axes, image: Image) -> None:

@@ -60,8 +60,8 @@ def lift_hypergraph(
         The number of hops. With a Voronoi graph in the plane, 1, 2 and 3 give about 7, 20 and 43 cells.
     library_key
         The column of `obs` that names each cell's section. By default, images that lie on top of each other are
-        found by their geometry, whatever their column is called, and a message names it. `False` says that all
-        cells are one piece of tissue.
+        found by their geometry, whatever their column is called, and a message names it. They are also told
+        apart within the groups of a column that you name. `False` says that all cells are one piece of tissue.
     graph
         `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`, which is symmetrised
         and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one that fits the
@@ -193,6 +193,11 @@ def _report_layout(layout: Layout, library_key: LibraryKey, spatial_key: str) ->
         _log.warning(
             f"`obsm[{spatial_key!r}]` is local to each field of view, so the global coordinates in "
             f"`obsm[{layout.spatial_key!r}]` are used."
+        )
+    if library_key and layout.columns != (library_key,):
+        _log.warning(
+            f"Images lie on top of each other within the groups of `obs[{library_key!r}]`, so the "
+            f"{len(layout.sections.categories):,} groups of {layout.source} are taken for the sections."
         )
     if library_key is None and layout.columns:
         _log.warning(

@@ -40,18 +40,20 @@ _MOST_PAIRED_COLUMNS = 8
 
 
 def stacked_columns(
-    obs: pd.DataFrame, points: NDArray[np.float64] | None, within: Sequence[Any] = ()
+    obs: pd.DataFrame, points: NDArray[np.float64] | None, within: Sequence[Any] = (), *, strict: bool = False
 ) -> list[Any]:
     """Return the columns that together tell stacked images apart; none for one piece of tissue.
 
     One is usual. It takes two where, say, images are numbered within patients. The columns `within` are known to
     separate images, and are among those returned unless another makes them redundant.
+
+    To overrule the user takes `strict` evidence: the groups' cells must collide, and no name can speak for them.
     """
     columns = list(within)
     if points is None or len(points) < 2:
         return columns
-    while further := _splitting_columns(obs, points, columns):
-        if columns and not _splitting_columns(obs, points, further):
+    while further := _splitting_columns(obs, points, columns, strict):
+        if columns and not _splitting_columns(obs, points, further, strict):
             return further
         columns += further
     return columns
@@ -66,12 +68,19 @@ def group_codes(obs: pd.DataFrame, columns: Sequence[Any]) -> NDArray[np.intp]:
     return codes
 
 
+def names_images(column: object) -> bool:
+    """Say whether a column is named like images, or like their slides, batches or donors."""
+    return _name_rank(column) < len(_IMAGE_NAMES)
+
+
 def names_fields(column: object) -> bool:
     """Say whether a column is named like fields of view, which are parts of a section."""
     return _FIELD_NAME.search(str(column)) is not None
 
 
-def _splitting_columns(obs: pd.DataFrame, points: NDArray[np.float64], known: list[Any]) -> list[Any]:
+def _splitting_columns(
+    obs: pd.DataFrame, points: NDArray[np.float64], known: list[Any], strict: bool
+) -> list[Any]:
     """Return one or two columns whose groups are stacked within the `known` ones, or none."""
     candidates = [
         column for column in obs if column not in known and not _CELL_NAME.fullmatch(_plain(column))
@@ -85,9 +94,10 @@ def _splitting_columns(obs: pd.DataFrame, points: NDArray[np.float64], known: li
     likeliest = sorted(groups, key=lambda column: (_name_rank(column), groups[column].max()))
 
     def are_images(codes: NDArray[np.intp]) -> bool:
+        must_collide = strict or codes.max() >= _FEW_GROUPS
         return (
             near.keep_apart(codes, n_tried=len(groups))
-            and (codes.max() < _FEW_GROUPS or near.collide(codes))
+            and (not must_collide or near.collide(codes))
             and near.overlap(codes)
         )
 
@@ -99,7 +109,9 @@ def _splitting_columns(obs: pd.DataFrame, points: NDArray[np.float64], known: li
         both = pd.factorize((groups[first] * (groups[second].max() + 1) + groups[second]).ravel())[0]
         if are_images(both.reshape(near.cells.shape)):
             return [first, second]
-    named = [column for column in colliding if _name_rank(column) < len(_IMAGE_NAMES)]
+    if strict:
+        return []
+    named = [column for column in colliding if names_images(column)]
     return [column for column in named if near.overlap(groups[column])][:1]
 
 
