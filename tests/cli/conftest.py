@@ -57,6 +57,7 @@ def table(awkward, tmp_path_factory):
 def niche_results(hgw_run, table, tmp_path_factory):
     out, before = tmp_path_factory.mktemp("niches") / "new" / "results", table.read_bytes()
     stages = ["--condition", "STAGE", "--donor", "donor", "--order", "<early>,$mid,=late"]
+    stages += ["--export", "qupath", "--export", "xenium-explorer", "--unit", "um", "--pixel-size", 0.5]
     result = hgw_run(
         "niches", table, "--out", out, "--labels", "subclass", "--n-niches", 3, "--polygons", *stages
     )

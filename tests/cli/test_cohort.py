@@ -43,7 +43,7 @@ def test_a_reference_survival_and_a_change_across_whole_sections(hgw_run, cohort
     saved = pd.read_csv(tmp_path / "niche_survival.csv")
     np.testing.assert_allclose(saved["hazard_ratio"], hgw.get.niche_survival(adata)["hazard_ratio"])
     assert set(adata.obs.query("niche_distance < 0")["niche"]) == {"1"}
-    assert f"these genes differ: {adata.var_names[0]} in 2 niches" in page
+    assert f"these genes differ within niches: {adata.var_names[0]} in 2 niches" in page
     assert (
         "or else a batch that follows the condition"
         in page[page.index("Worth checking") : page.index("</aside>")]

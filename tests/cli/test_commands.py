@@ -247,3 +247,28 @@ def test_without_a_home_numba_is_given_a_folder_that_is_cleared_away(tmp_path, m
     with running("demo", tmp_path / "out", overwrite=False):
         Path(os.environ["NUMBA_CACHE_DIR"], "cached").touch()
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"]
+
+
+def test_options_of_the_method_reach_it(hgw_run, analysed, awkward, tmp_path):
+    adata = awkward.copy()
+    adata.obsm["X_own"] = np.sqrt(adata.X)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    arguments = ["niches", tmp_path / "cells.h5ad", "--out", tmp_path / "out", "--unit", "micron"]
+    refused = hgw_run(*arguments, "--export", "qupath")
+    assert "--pixel-size" in refused.stderr
+    assert "Finding niches" not in refused.stdout
+    result = hgw_run(
+        *arguments, "--use-rep", "X_own", "--normalize", "none", "--neighborhood-size", 10, "--n-niches", 2
+    )
+    assert result.exit_code == 0, result.stderr
+    expected = hgw.tl.niches(
+        adata,
+        library_key="section",
+        use_rep="X_own",
+        normalize=False,
+        neighborhood_size=10,
+        n_clusters=2,
+        copy=True,
+    )
+    np.testing.assert_allclose(analysed[0].obsm["X_niche"], expected.obsm["X_niche"], atol=1e-4)
+    assert analysed[0].uns["spatial_unit"] == "µm"

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 
 PROBE = """
@@ -65,7 +66,7 @@ def look_at(tmp_path):
                 "Differences between conditions",
                 "Composition",
                 "Markers",
-                "PHATE and levels",
+                "Coarser and finer levels",
                 "Graph checks",
             ],
             ["<b>", "$Raf$", "神经元", "L2/3 IT", "<script>alert(1)</script>", "=cmd", "<early>"],
@@ -84,6 +85,7 @@ def test_the_page_in_a_browser(look_at, request, results, width, headings, names
     assert {*headings, "Parameters and versions"} <= set(page["headings"])
     assert {*names, "seed", "anndata"} <= set(page["cells"])
     assert len(page["images"]) == len(list(folder.glob("*.png")))
+    assert {path.stem for path in folder.glob("*.svg")} == {path.stem for path in folder.glob("*.png")}
     assert min(page["images"]) > 100
     assert [page[name] for name in ("injected", "deadLinks", "requests", "overflow")] == [0, 0, 0, 0]
 
@@ -97,3 +99,32 @@ def test_names_in_figures_are_text_as_typed(niche_results, chd_results, awkward)
     names = {name for column in ("section", "Subclass", "stage") for name in awkward.obs[column]}
     assert names - {"x\x1b"} <= texts(niche_results)
     assert set(awkward.var_names) <= texts(chd_results)
+
+
+def test_the_page_starts_with_what_was_found_and_names_the_niches(niche_results):
+    page = (niche_results / "report.html").read_text(encoding="utf-8")
+    head, checks = page.split("</header>")[0], page.split("<aside>")[1].split("</aside>")[0]
+    assert "The tissue falls into 3 niches, as asked." in head
+    assert "false discovery rate of 5%" in head
+    assert "The values look like counts" in checks
+    assert not [heading for heading in re.findall("<th[^e>]*>([^<]*)", page) if "_" in heading]
+    names = set(pd.read_csv(niche_results / "niche_summary.csv")["name"].str.removeprefix("'"))
+    for figure in ("map", "composition", "markers", "tree", "phate", "borders"):
+        drawn = {
+            text.text
+            for text in ElementTree.parse(niche_results / f"niche_{figure}.svg").iterfind(".//{*}text")
+        }
+        assert {name.replace("\x1b", "") for name in names} <= drawn
+    assert list(pd.read_csv(niche_results / "niche_levels.csv").query("is_default")["n_clusters"]) == [3]
+
+
+def test_viewers_get_a_file_for_each_section_and_no_other_file_is_lost(
+    niche_results, hgw_run, table, tmp_path
+):
+    assert len(list((niche_results / "qupath").glob("niches_*.geojson"))) == 6
+    groups = pd.concat(map(pd.read_csv, (niche_results / "xenium_explorer").iterdir()))["group"]
+    assert sorted(groups) == sorted(pd.read_csv(niche_results / "niche_cells.csv")["niche_name"])
+    (tmp_path / "qupath").mkdir()
+    (tmp_path / "qupath" / "project.qpproj").touch()
+    result = hgw_run("niches", table, "--out", tmp_path, "--overwrite")
+    assert "project.qpproj is not ours" in result.stderr

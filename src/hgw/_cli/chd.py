@@ -11,13 +11,45 @@ from anndata import AnnData
 
 import hgw
 from hgw._cli.console import Run
-from hgw._cli.inputs import read_source, spelled, spelled_genes
+from hgw._cli.inputs import count, read_source, spelled, spelled_genes
 from hgw._cli.report import Report, as_facts
 from hgw._cli.requests import ChdRequest, Kernel, Source, Sources
 
 # The most groups, and the most pruning paths, that a report draws.
 _MOST_GROUPS = 12
 _MOST_PATHS = 4
+_MOST_NAMED = 5  # pairs of genes in the first line
+
+_PAIR_HEADINGS = {"group": "Group", "source": "Gene", "target": "Helps to predict"}
+_EDGE_HEADINGS = _PAIR_HEADINGS | {
+    "sign": "Sign (0: both ways)",
+    "effect": "Variation explained (%)",
+    "pvalue": "P-value",
+    "within_types": "Remains within cell types (%)",
+    "n_recurring": "Replicates that show it",
+    "n_replicates": "Replicates",
+    "mutual": "Found both ways round",
+    "acts_with": "Acts with",
+    "spillover": "Could be spill-over",
+    "stability": "Resamples that show it (%)",
+    "kernel": "Shape",
+}
+_DIFFERENCE_HEADINGS = _PAIR_HEADINGS | {
+    "present": "Found in the group",
+    "strength": "Strength there",
+    "difference": "Largest difference",
+    "pvalue": "P-value",
+    "padj": "False discovery rate",
+}
+_TARGET_HEADINGS = {
+    "group": "Group",
+    "target": "Gene",
+    "n_ancestors": "Genes that predict it",
+    "noise": "Left unexplained (%)",
+    "qvalue": "False discovery rate",
+    "kernel": "Shape",
+    "equation": "Equation",
+}
 
 
 def run_chd(run: Run, source: Source, request: ChdRequest) -> None:
@@ -93,7 +125,7 @@ def _method(params: Mapping[str, Any]) -> str:
         sentences = [
             "An edge says that two genes go together, given the target's other ancestors.",
             "It says nothing of cause, nor of which gene drives which.",
-            f"within_types is the share of an edge that remains within {types}.",
+            f"The table gives the share of each edge that remains within {types}.",
         ]
         if params["remove_surroundings"]:
             sentences.append(
@@ -102,23 +134,30 @@ def _method(params: Mapping[str, Any]) -> str:
     if params["remove_depth"] or params["depth_covariate"]:
         sentences.append("Sequencing depth was removed first.")
     if "replicates" in params:
-        sentences.append(f"n_recurring counts the {params['replicates']} in which an edge shows by itself.")
+        sentences.append(f"It also counts the {params['replicates']} in which an edge shows by itself.")
     return " ".join(sentences)
 
 
 def _hypergraph(report: Report, adata: AnnData, edges: pd.DataFrame, groups: list[str | None]) -> None:
     shown = f" The first {_MOST_GROUPS} groups are drawn." if len(groups) > _MOST_GROUPS else ""
     chapter = report.chapter("Hypergraph", _method(adata.uns["chd"]["params"]) + shown)
+    pairs = dict.fromkeys(
+        " and ".join(sorted(pair)) for pair in zip(edges["source"], edges["target"], strict=True)
+    )
+    listed = f" The first: {'; '.join(list(pairs)[:_MOST_NAMED])}." if pairs else ""
+    chapter.found(f"Edges join {count(len(pairs), 'pair')} of genes.{listed}")
     for number, group in enumerate(groups[:_MOST_GROUPS], 1):
         chapter.figure(
-            "chd_graph.png" if group is None else f"chd_graph_{number}.png",
+            "chd_graph" if group is None else f"chd_graph_{number}",
             partial(hgw.pl.chd_graph, adata, group=group),
             "Lines from a target's ancestors meet in a dot beside it."
             if group is None
             else f"The group {group!r}.",
         )
     first = "those within cell types" if "within_types" in edges else "those that are no spill-over"
-    chapter.table("chd_edges.csv", edges, f"Edges: {first} first, and then the strongest", folded=False)
+    chapter.table(
+        "chd_edges.csv", edges, f"Edges: {first} first, and then the strongest", _EDGE_HEADINGS, folded=False
+    )
 
 
 def _differences(report: Report, adata: AnnData) -> None:
@@ -130,7 +169,7 @@ def _differences(report: Report, adata: AnnData) -> None:
     chapter = report.chapter(
         "Differences between groups",
         "Edges that only some groups have, or whose strength differs. A small group can lack an edge for "
-        f"want of cells alone, which padj tells apart. {tested}",
+        f"want of cells alone, which the false discovery rate tells apart. {tested}",
     )
     rows = [
         (
@@ -148,12 +187,17 @@ def _differences(report: Report, adata: AnnData) -> None:
     ]
     if rows:
         chapter.figure(
-            "chd_differences.png",
+            "chd_differences",
             partial(hgw.pl.chd_differences, adata),
             "The edges that differ most clearly.",
         )
     columns = ["source", "target", "group", "present", "strength", "difference", "pvalue", "padj"]
-    chapter.table("chd_differences.csv", pd.DataFrame(rows, columns=columns), "A row for each edge and group")
+    chapter.table(
+        "chd_differences.csv",
+        pd.DataFrame(rows, columns=columns),
+        "A row for each edge and group",
+        _DIFFERENCE_HEADINGS,
+    )
 
 
 def _targets(report: Report, adata: AnnData, targets: pd.DataFrame) -> None:
@@ -167,8 +211,10 @@ def _targets(report: Report, adata: AnnData, targets: pd.DataFrame) -> None:
     for number, row in enumerate(best.to_dict("records"), 1):
         group = row.get("group")
         chapter.figure(
-            f"chd_pruning_{number}.png",
+            f"chd_pruning_{number}",
             partial(hgw.pl.chd_pruning, adata, row["target"], group=group),
             f"Pruning the candidates of {row['target']}{'' if group is None else f' in {group}'}.",
         )
-    chapter.table("chd_targets.csv", targets.drop(columns="ancestors"), "Each target", folded=False)
+    chapter.table(
+        "chd_targets.csv", targets.drop(columns="ancestors"), "Each target", _TARGET_HEADINGS, folded=False
+    )

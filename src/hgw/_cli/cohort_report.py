@@ -1,6 +1,5 @@
 """`hgw niches` on a cohort: the chapters on conditions, survival and the distance to a niche."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from hgw._cli.report import Chapter, Report
 from hgw._cli.requests import NicheRequest
 
 FDR = 0.05  # the false discovery rate at which the report names a finding
-_MOST_NAMED = 10  # features in a sentence
+_MOST_NAMED = 5  # features in a sentence
 _PROFILED_GENES = 6
 
 _TEST_HEADINGS = {"pvalue": "P-value", "padj": "False discovery rate", "n_donors": "Donors with the niche"}
@@ -40,35 +39,6 @@ def write_cohort(
         _distance(report, adata, request, results.types)
 
 
-def _names(adata: AnnData) -> dict[str, str]:
-    """Return each niche's number with its name."""
-    pairs = zip(adata.obs["niche"].cat.categories, adata.obs["niche_name"].cat.categories, strict=True)
-    return {niche: f"{niche} ({name})" for niche, name in pairs}
-
-
-def _add_table(
-    chapter: Chapter,
-    adata: AnnData,
-    file: str,
-    table: pd.DataFrame,
-    caption: str,
-    headings: Mapping[str, str],
-    *,
-    folded: bool = True,
-) -> None:
-    """Save the whole table, and show these columns under their `headings`, after the niche's name."""
-    shown = table.assign(niche=table["niche"].astype(str).map(_names(adata)))
-    if "kind" in shown:
-        are_niches = shown["kind"] == "contacts"
-        shown["feature"] = shown["feature"].mask(are_niches, shown["feature"].map(_names(adata)))
-        shown["kind"] = shown["kind"].map(_KINDS)
-    for column, heading in headings.items():
-        if heading.endswith(("(%)", "(percentage points)")):
-            shown[column] = 100 * shown[column]
-    headings = {"niche": "Niche", **headings}
-    chapter.table(file, table, caption, folded=folded, shown=shown[list(headings)].rename(columns=headings))
-
-
 def _finding(tests: pd.DataFrame, found: list[str], lead: str, nothing: str) -> str:
     if tests["padj"].isna().all():
         return "The design allows no test, so the effects are descriptions only."
@@ -83,33 +53,38 @@ def _notes(tests: pd.DataFrame) -> str:
 
 
 def _abundance(report: Report, adata: AnnData, condition: str) -> None:
-    tests, names = hgw.get.niche_abundance(adata), _names(adata)
+    tests, names = hgw.get.niche_abundance(adata), report.names
     changed = [
         f"{names[row.niche]} by {100 * row.share_change:+.2g} percentage points, {row.contrast}"
         for row in tests[tests["padj"] <= FDR].sort_values("pvalue").itertuples()
     ]
     chapter = report.chapter(
         "Differences between conditions",
-        f"Each niche's share of a donor's cells, against {condition!r}. Donors are the replicates. "
-        f"{_finding(tests, changed, 'these niches changed', 'No niche changed')} {_notes(tests)}",
+        f"Each niche's share of a donor's cells, against {condition!r}. Donors are the replicates. {_notes(tests)}",
     )
+    chapter.found(_finding(tests, changed, "these niches changed", "No niche changed"))
     chapter.figure(
-        "niche_abundance.png",
+        "niche_abundance",
         partial(hgw.pl.niche_abundance, adata),
         "A point for each donor, and a bar at each mean. The false discovery rate (FDR) is for a change that other "
         "niches' changes do not explain.",
     )
     headings = {
+        "niche": "Niche",
         "contrast": "Comparison",
         "share": "Mean share (%)",
         "share_change": "Change (percentage points)",
     }
-    _add_table(
-        chapter, adata, "niche_abundance.csv", tests, "The tests", headings | _TEST_HEADINGS, folded=False
-    )
-    headings = {"donor": "Donor", "condition": "Condition", "n_cells": "Cells", "share": "Share (%)"}
+    chapter.table("niche_abundance.csv", tests, "The tests", headings | _TEST_HEADINGS, folded=False)
+    headings = {
+        "niche": "Niche",
+        "donor": "Donor",
+        "condition": "Condition",
+        "n_cells": "Cells",
+        "share": "Share (%)",
+    }
     donors = hgw.get.niche_abundance(adata, by="donor")
-    _add_table(chapter, adata, "niche_donors.csv", donors, "Each donor's shares", headings)
+    chapter.table("niche_donors.csv", donors, "Each donor's shares", headings)
 
 
 def _within_niches(report: Report, adata: AnnData, results: CohortResults) -> None:
@@ -126,7 +101,9 @@ def _genes(chapter: Chapter, adata: AnnData) -> None:
     tests = hgw.get.niche_differences(adata)
     n_niches = tests[tests["padj"] <= FDR].groupby("feature", sort=False)["niche"].nunique()
     found = [f"{gene} in {count(number, 'niche')}" for gene, number in n_niches.items()]
-    chapter.text += f" {_finding(tests, found, 'these genes differ', 'No gene differs')}"
+    chapter.found(
+        _finding(tests, found, "these genes differ within niches", "No gene differs within a niche")
+    )
     if len(widespread := n_niches[n_niches > max(1, tests["niche"].nunique() / 2)]):
         chapter.run.warn(
             f"Most niches differ between the conditions in {count(len(widespread), 'gene')}, such as "
@@ -134,39 +111,47 @@ def _genes(chapter: Chapter, adata: AnnData) -> None:
             "condition: check that the conditions were processed together."
         )
     chapter.figure(
-        "niche_differences.png",
+        "niche_differences",
         partial(hgw.pl.niche_differences, adata),
         f"The genes that differ most clearly; a star marks a false discovery rate of {FDR:.0%}. They are compared "
         "as measured, without batch correction.",
     )
     is_scaled = adata.uns["niche_differences"]["params"]["values"] == "scaled"
     effect = "Difference of means" if is_scaled else "log₂ fold change"
-    headings = {"feature": "Gene", "contrast": "Comparison", "effect": effect} | _TEST_HEADINGS
-    _add_table(chapter, adata, "niche_differences.csv", tests, "Genes", headings)
+    headings = {
+        "niche": "Niche",
+        "feature": "Gene",
+        "contrast": "Comparison",
+        "effect": effect,
+    } | _TEST_HEADINGS
+    chapter.table("niche_differences.csv", tests, "Genes", headings)
 
 
 def _makeup(chapter: Chapter, adata: AnnData) -> None:
-    tests, names, found = hgw.get.niche_differences(adata, key="niche_makeup"), _names(adata), []
+    tests, names, found = hgw.get.niche_differences(adata, key="niche_makeup"), chapter.names, []
     for row in tests[tests["padj"] <= FDR].itertuples():
         what = f"border with {names[row.feature]}" if row.kind == "contacts" else f"of {row.feature}"
         found.append(f"{names[row.niche]} has {'more' if row.effect > 0 else 'less'} {what}, {row.contrast}")
     nothing = "No niche differs in its cell types or neighbours"
-    chapter.text += f" {_finding(tests, found, 'these niches differ in make-up', nothing)}"
+    chapter.found(_finding(tests, found, "these niches differ in make-up", nothing))
     captions = {
         "cell_types": "Each cell type's share of a niche.",
         "contacts": "Each neighbour's share of a niche's border.",
     }
     for kind in sorted(set(tests["kind"])):
         draw = partial(hgw.pl.niche_differences, adata, key="niche_makeup", kind=kind)
-        chapter.figure(f"niche_{kind}.png", draw, f"{captions[kind]} Red is a rise, and blue a fall.")
+        chapter.figure(f"niche_{kind}", draw, f"{captions[kind]} Red is a rise, and blue a fall.")
     headings = {
+        "niche": "Niche",
         "kind": "What",
         "feature": "Which",
         "contrast": "Comparison",
         "effect": "Change in share (Cohen's h)",
     }
-    _add_table(
-        chapter, adata, "niche_makeup.csv", tests, "Cell types and neighbours", headings | _TEST_HEADINGS
+    neighbours = tests["feature"].map(names).where(tests["kind"] == "contacts")
+    shown = tests.assign(feature=neighbours.fillna(tests["feature"]), kind=tests["kind"].map(_KINDS))
+    chapter.table(
+        "niche_makeup.csv", tests, "Cell types and neighbours", headings | _TEST_HEADINGS, shown=shown
     )
 
 
@@ -182,28 +167,30 @@ def _stage_scores(report: Report, adata: AnnData, results: CohortResults, sectio
         f"At a false discovery rate of {FDR:.0%}, {'; '.join(found)}."
         if found
         else (
-            f"No place does at a false discovery rate of {FDR:.0%}. This test needs at least four donors a condition."
+            f"No place marks a condition at a false discovery rate of {FDR:.0%}; that takes four donors in each."
         )
     )
     chapter = report.chapter(
         title,
         "Without regard to the niches: which cells lie in surroundings that one condition has more of than chance "
-        f"explains? {finding}",
+        "explains?",
     )
+    chapter.found(finding)
     if found:
         draw = partial(hgw.pl.stage_scores, adata, sections=sections)
-        chapter.figure("niche_stage_scores.png", draw, "The cells that mark a condition, in its colour.")
+        chapter.figure("niche_stage_scores", draw, "The cells that mark a condition, in its colour.")
     table = hgw.get.stage_scores(adata, groupby="niche").rename(columns={"group": "niche"})
     headings = {
+        "niche": "Niche",
         "stage": "Condition",
         "score": "How typical of it (0 to 1)",
         "share_marking": "Cells that mark it (%)",
     }
-    _add_table(chapter, adata, "niche_stage_scores.csv", table, "By niche", headings)
+    chapter.table("niche_stage_scores.csv", table, "By niche", headings)
 
 
 def _survival(report: Report, adata: AnnData, request: NicheRequest) -> None:
-    tests, names = hgw.get.niche_survival(adata), _names(adata)
+    tests, names = hgw.get.niche_survival(adata), report.names
     found = [
         f"more of {names[row.niche]} goes with {'earlier' if row.hazard_ratio > 1 else 'later'} events "
         f"(hazard ratio {row.hazard_ratio:.2g})"
@@ -212,26 +199,29 @@ def _survival(report: Report, adata: AnnData, request: NicheRequest) -> None:
     chapter = report.chapter(
         "Survival",
         f"Each niche's share of a donor's cells, against {request.time!r}, with "
-        f"{count(tests['n_events'].iloc[0], 'event')}. "
-        f"{_finding(tests, found, 'these niches matter', 'No niche goes with the outcome')} {_notes(tests)}",
+        f"{count(tests['n_events'].iloc[0], 'event')}. {_notes(tests)}",
     )
+    chapter.found(_finding(tests, found, "these niches go with survival", "No niche goes with survival"))
     chapter.figure(
-        "niche_survival.png",
+        "niche_survival",
         partial(hgw.pl.niche_survival, adata),
         "Kaplan-Meier curves, with the donors still at risk below them. The hazard ratio (HR) is from a Cox model, for "
         "one standard deviation of the share.",
     )
-    headings = {"hazard_ratio": "Hazard ratio", "ci_low": "95% interval: from", "ci_high": "to"}
-    _add_table(
-        chapter, adata, "niche_survival.csv", tests, "The Cox models", headings | _TEST_HEADINGS, folded=False
-    )
+    headings = {
+        "niche": "Niche",
+        "hazard_ratio": "Hazard ratio",
+        "ci_low": "95% interval: from",
+        "ci_high": "to",
+    }
+    chapter.table("niche_survival.csv", tests, "The Cox models", headings | _TEST_HEADINGS, folded=False)
 
 
 def _distance(report: Report, adata: AnnData, request: NicheRequest, types: str | None) -> None:
     (niche,) = adata.uns["niche_distance"]["inside"]["niche"]
     chapter = report.chapter(
         "Across a niche's border",
-        f"What lies inside and around niche {_names(adata)[niche]}. --distance-to chooses another than the one whose "
+        f"What lies inside and around niche {report.names[niche]}. --distance-to chooses another than the one whose "
         "share changes most clearly. Distances are in the units of the coordinates, and negative inside.",
     )
     has_groups = request.condition is not None and not holds_scores(adata, request.condition)
@@ -248,7 +238,7 @@ def _distance(report: Report, adata: AnnData, request: NicheRequest, types: str 
     try:
         table = hgw.get.niche_distance(adata, **options)
         chapter.figure(
-            "niche_distance.png",
+            "niche_distance",
             partial(hgw.pl.niche_distance, adata, **options),
             "A line is the mean of the donors, and its band the standard deviation among them. The niche is shaded.",
         )
@@ -261,4 +251,4 @@ def _distance(report: Report, adata: AnnData, request: NicheRequest, types: str 
         else {"feature": "Cell type", "mean": "Share"}
     )
     headings = {"condition": "Condition", "donor": "Donor", "distance": "Distance", "n_cells": "Cells"} | what
-    chapter.table("niche_distance.csv", table, "Each donor's profile", shown=table.rename(columns=headings))
+    chapter.table("niche_distance.csv", table, "Each donor's profile", headings)

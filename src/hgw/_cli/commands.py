@@ -9,8 +9,9 @@ import hgw
 from hgw._cli import options as shared
 from hgw._cli.console import OneLineErrors, running
 from hgw._cli.options import option, split
-from hgw._cli.requests import ChdRequest, Kernel, NicheRequest, Source, Sources
+from hgw._cli.requests import ChdRequest, Kernel, NicheRequest, Normalization, Source, Sources, Viewer
 
+_VIEWERS = "For viewers"
 _STAGES = "To compare conditions"
 _SURVIVAL = "To relate niches to survival, with --donor"
 
@@ -70,11 +71,39 @@ def niches(
     n_niches: Annotated[
         int | None, option("The number of niches. By default chosen from the data.", "N")
     ] = None,
+    neighborhood_size: Annotated[
+        int | None,
+        option(
+            "The cells that a neighbourhood averages: 10 is fine, 200 broad. By default from the data.", "N"
+        ),
+    ] = None,
     genes: shared.Genes = None,
     layer: shared.Layer = None,
+    use_rep: Annotated[
+        str | None, option("A stored embedding, such as X_scVI, to use in place of genes.", "KEY")
+    ] = None,
+    normalize: Annotated[
+        Normalization,
+        option("Treat the values as what they look like (auto), as counts, or not at all (none).", "HOW"),
+    ] = Normalization.auto,
+    unit: Annotated[
+        str | None, option("The unit of the coordinates, such as um or px, if the files do not say.", "NAME")
+    ] = None,
     polygons: Annotated[
-        bool, option("Also write the niches' outlines as GeoJSON.", flag="--polygons")
+        bool, option("Also write the niches' outlines as GeoJSON.", flag="--polygons", panel=_VIEWERS)
     ] = False,
+    export: Annotated[
+        list[Viewer] | None,
+        option(
+            "Also write a file a section for xenium-explorer or qupath. May be repeated.",
+            "VIEWER",
+            panel=_VIEWERS,
+        ),
+    ] = None,
+    pixel_size: Annotated[
+        float | None,
+        option("For QuPath, the width of a pixel in the coordinates' unit.", "SIZE", panel=_VIEWERS),
+    ] = None,
     overwrite: shared.Overwrite = False,
     seed: shared.Seed = 0,
     jobs: shared.Jobs = None,
@@ -133,7 +162,13 @@ def niches(
         n_niches=n_niches,
         genes=split(genes),
         layer=layer,
+        use_rep=use_rep,
+        normalize=normalize,
+        neighborhood_size=neighborhood_size,
+        unit=unit,
         polygons=polygons,
+        export=export or [],
+        pixel_size=pixel_size,
         condition=condition,
         donor=donor,
         order=split(order),

@@ -1,4 +1,4 @@
-"""Saving a plot as a PNG file, and as SVG for the page, where the reader's own fonts draw the names."""
+"""Saving a plot as PNG and SVG files. The page holds the SVG, in which the reader's own fonts draw the names."""
 
 import base64
 import io
@@ -28,7 +28,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def render(run: Run, draw: Callable[[], Any], path: Path) -> str:
-    """Save the figure that `draw` makes at `path`, and return it as a data URL."""
+    """Save the figure that `draw` makes at `path`, with each suffix, and return it as a data URL."""
     installed = set(fontManager.get_font_names())
     families = ["DejaVu Sans", *filter(installed.__contains__, _WIDER_SCRIPTS), "sans-serif"]
     settings: Any = {
@@ -47,7 +47,7 @@ def render(run: Run, draw: Callable[[], Any], path: Path) -> str:
             for marks in figure.findobj(Collection):
                 if max(len(marks.get_paths()), len(marks.get_offsets())) > _MOST_VECTOR_MARKS:  # type: ignore[arg-type]
                     marks.set_rasterized(True)
-            figure.savefig(path, dpi=dpi, facecolor="white")
+            figure.savefig(path.with_suffix(".png"), dpi=dpi, facecolor="white")
             figure.savefig(svg, format="svg", dpi=dpi, metadata={"Date": None})
         finally:
             plt.close()
@@ -55,6 +55,6 @@ def render(run: Run, draw: Callable[[], Any], path: Path) -> str:
         if message.startswith("Glyph") or "does not support" in message:
             message = "No installed font has the letters of some names, so the PNG files show boxes for them."
         run.warn(message)
-    return (
-        "data:image/svg+xml;base64," + base64.b64encode(_NOT_IN_XML.sub("", svg.getvalue()).encode()).decode()
-    )
+    drawing = _NOT_IN_XML.sub("", svg.getvalue()).encode()
+    path.with_suffix(".svg").write_bytes(drawing)
+    return "data:image/svg+xml;base64," + base64.b64encode(drawing).decode()

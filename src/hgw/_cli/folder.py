@@ -8,27 +8,30 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 REPORT = "report.html"
+FIGURE_SUFFIXES = (".png", ".svg")
+# The folder of each viewer's files, which alone are named after the data: `niches_<section>` and this suffix.
+EXPORTS = {"xenium_explorer": ".csv", "qupath": ".geojson"}
 
 # Fixed names: none comes from the data, and no other file in the folder is ever touched.
 _NICHE_FILES = (
-    "niches.h5ad", "niche_polygons.geojson",
+    "niches.h5ad", "niche_polygons.geojson", *EXPORTS,
     *(f"niche_{name}.csv" for name in [
         "cells", "summary", "sections", "composition", "markers", "borders", "patches", "abundance", "donors",
-        "differences", "makeup", "stage_scores", "survival", "distance",
+        "differences", "makeup", "stage_scores", "survival", "distance", "levels",
     ]),
-    *(f"niche_{name}.png" for name in [
+    *(f"niche_{name}{suffix}" for suffix in FIGURE_SUFFIXES for name in [
         "map", "truth", "phate", "stability", "tree", "composition", "enrichment", "markers", "borders",
         "patches", "abundance", "graph", "differences", "cell_types", "contacts", "stage_scores", "survival",
-        "distance",
+        "distance", "levels",
     ]),
 )  # fmt: skip
 _CHD_FILES = (
     "chd.h5ad",
     *(f"chd_{name}.csv" for name in ["edges", "targets", "differences"]),
-    *(f"chd_{name}_{number}.png" for name in ["graph", "pruning"] for number in range(1, 13)),
-    "chd_graph.png",
-    "chd_differences.png",
-)
+    *(f"chd_{name}{suffix}" for suffix in FIGURE_SUFFIXES for name in [
+        "graph", "differences", *(f"{kind}_{number}" for kind in ["graph", "pruning"] for number in range(1, 13)),
+    ]),
+)  # fmt: skip
 H5AD = {"demo": "niches.h5ad", "niches": "niches.h5ad", "chd": "chd.h5ad"}
 RESULTS = {"demo": _NICHE_FILES, "niches": _NICHE_FILES, "chd": _CHD_FILES}
 
@@ -89,13 +92,17 @@ def _spare_inputs(out: Path, names: Sequence[str], inputs: Sequence[Path]) -> No
             raise ValueError(
                 f"--out lies within the input {path}, which is never written to. Choose another folder."
             )
-        if any((out / name).exists() and (out / name).samefile(path) for name in names):
+        places = [path, *path.resolve().parents]
+        if any((out / name).exists() and (out / name).samefile(place) for name in names for place in places):
             raise ValueError(f"The results would replace the input {path}. Choose another --out.")
 
 
 def _check_free(out: Path, names: Sequence[str], overwrite: bool) -> None:
     for path in (out / name for name in reversed(names)):
-        if path.is_dir():
+        if path.is_dir() and path.name in EXPORTS:
+            if others := set(path.iterdir()) - set(path.glob(f"niches*{EXPORTS[path.name]}")):
+                raise FileExistsError(f"{min(others)} is not ours. Move it, or choose another --out.")
+        elif path.is_dir():
             raise IsADirectoryError(f"{path} is a folder, where a file must go. Choose another --out.")
         if os.path.lexists(path) and not overwrite:
             raise FileExistsError(

@@ -42,7 +42,7 @@ def read_source(
         for name, flag in flags.items():
             message = message.replace(f"`annotations`: {name!r}", f"{flag}: {name!r}")
         raise KeyError(message) from error
-    run.step(f"Read {count(adata.n_obs, 'cell')} and {count(adata.n_vars, 'gene')}")
+    run.step(f"Read {count(adata.n_obs, row_noun(adata))} and {count(adata.n_vars, column_noun(adata))}")
     _try_saving(run, adata)
     return adata
 
@@ -94,6 +94,16 @@ def find_cell_types(adata: AnnData) -> str | None:
     """Return a column whose name says that it holds cell types."""
     simplified = {_letters(str(name)): name for name in adata.obs}
     return next((simplified[name] for name in _TYPE_COLUMNS if name in simplified), None)
+
+
+def row_noun(adata: AnnData) -> str:
+    """Return "spot" or "cell", as the reader found."""
+    return str(adata.uns.get("spatial_observation", "cell"))
+
+
+def column_noun(adata: AnnData) -> str:
+    """Return "protein" for a panel of those alone, and otherwise "gene"."""
+    return "protein" if set(adata.var.get("feature_types", ())) == {"Protein Expression"} else "gene"
 
 
 def count(number: int, noun: str) -> str:

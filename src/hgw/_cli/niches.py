@@ -12,9 +12,11 @@ from hgw._cli.cohort import CohortResults, analyse_cohort, check_design
 from hgw._cli.console import Run, in_flags
 from hgw._cli.inputs import count, find_cell_types, read_source, spelled, spelled_genes
 from hgw._cli.niche_report import write_report
-from hgw._cli.requests import NicheRequest, Source
+from hgw._cli.requests import NicheRequest, Source, Viewer
 
-_PHATE_CELLS, _DEMO_PHATE_CELLS = 5000, 1000
+_PHATE_CELLS = 2000  # that PHATE is fitted on: enough for a figure of a few inches
+_DEMO_PHATE_CELLS = 1000
+_MICROMETRES = ("um", "μm", "micron", "microns", "micrometer", "micrometre")  # the second has the Greek mu
 
 
 def run_niches(run: Run, source: Source, request: NicheRequest) -> None:
@@ -77,15 +79,14 @@ def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor:
         event=request.event and column("--event", request.event),
         covariates=[column("--covariates", name) for name in request.covariates],
     )
-    if not request.labels and adata.n_vars == 0:
+    if not request.labels and adata.n_vars == 0 and request.use_rep is None:
         if (types := find_cell_types(adata)) is None:
             raise ValueError("The input has no genes, so name a column of cell types with --labels.")
         run.remark(f"There are no genes, so niches are found from {types!r}.")
         request = replace(request, labels=[types])
-    if request.polygons and adata.obsm["spatial"].shape[1] == 3:
-        depths = pd.Series(np.asarray(adata.obsm["spatial"])[:, 2]).groupby(adata.obs["section"].to_numpy())
-        if (depths.nunique() > 1).any():
-            raise ValueError("--polygons needs flat sections, and these are 3-D.")
+    if request.unit is not None:
+        adata.uns["spatial_unit"] = "µm" if request.unit.casefold() in _MICROMETRES else request.unit
+    _check_outlines(adata, request)
     if request.donor is not None and split_by_donor:
         _split_sections(run, adata, request.donor)
     if request.condition is not None and request.order is not None:
@@ -98,6 +99,21 @@ def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor:
         )
     check_design(run, adata, request)
     return request
+
+
+def _check_outlines(adata: AnnData, request: NicheRequest) -> None:
+    """Refuse now the outlines that could not be written after the analysis."""
+    for_qupath = Viewer.qupath in request.export
+    if (request.polygons or for_qupath) and adata.obsm["spatial"].shape[1] == 3:
+        depths = pd.Series(np.asarray(adata.obsm["spatial"])[:, 2]).groupby(adata.obs["section"].to_numpy())
+        if (depths.nunique() > 1).any():
+            flag = "--polygons" if request.polygons else "--export qupath"
+            raise ValueError(f"{flag} needs flat sections, and these are 3-D.")
+    has_size = request.pixel_size is not None or "spatial_pixel_size" in adata.uns
+    if for_qupath and adata.uns.get("spatial_unit") == "µm" and not has_size:
+        raise ValueError(
+            "The coordinates are in µm and QuPath needs pixels. Give the µm of a pixel as --pixel-size."
+        )
 
 
 def _split_sections(run: Run, adata: AnnData, donor: str) -> None:
@@ -137,6 +153,9 @@ def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) 
         n_clusters=request.n_niches,
         genes=request.genes,
         layer=request.layer,
+        use_rep=request.use_rep,
+        normalize=request.normalize.argument,
+        neighborhood_size=request.neighborhood_size,
         rng=request.seed,
         n_jobs=request.jobs,
     )
@@ -147,6 +166,7 @@ def _analyse(run: Run, adata: AnnData, request: NicheRequest, phate_cells: int) 
     except ValueError as error:  # too few cells, which is no reason to withhold the niches
         adata.obsm.pop("X_niche_phate", None)
         run.warn(in_flags(str(error)))
-    hgw.tl.name_niches(adata, labels=None if request.labels else find_cell_types(adata), n_jobs=request.jobs)
+    types = None if request.labels else find_cell_types(adata)
+    hgw.tl.name_niches(adata, labels=types, n_jobs=request.jobs)
     # Of several levels of cell types, the names chose one that can be read.
     return analyse_cohort(run, adata, request, adata.uns["niche_name"]["params"].get("labels"))

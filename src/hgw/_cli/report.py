@@ -13,11 +13,12 @@ from anndata import AnnData
 
 from hgw._cli.console import Run
 from hgw._cli.figures import render
-from hgw._cli.folder import REPORT
+from hgw._cli.folder import FIGURE_SUFFIXES, REPORT
 from hgw._cli.tables import write_csv
 
 _MOST_ROWS = 200
 _MOST_LISTED = 30
+_IN_PERCENT = ("(%)", "(percentage points)")
 _PACKAGES = (
     "hgw", "anndata", "scanpy", "spatialdata", "numpy", "scipy", "pandas", "scikit-learn", "numba", "phate",
     "matplotlib",
@@ -54,27 +55,44 @@ class Chapter:
     run: Run
     title: str
     text: str
+    names: Mapping[str, str]
+    """How the page calls each niche."""
+    findings: list[str] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 
-    def figure(self, file: str, draw: Callable[[], Any], caption: str) -> None:
-        """Draw a figure, save it and show it."""
-        self.figures.append(Figure(render(self.run, draw, self.run.folder / file), caption))
+    def found(self, sentence: str) -> None:
+        """State a result, here and in the first lines of the page."""
+        self.findings.append(sentence)
+
+    def figure(self, name: str, draw: Callable[[], Any], caption: str) -> None:
+        """Draw a figure, save it as PNG and SVG, and show it."""
+        self.figures.append(Figure(render(self.run, draw, self.run.folder / name), caption))
 
     def table(
         self,
         file: str | None,
         table: pd.DataFrame,
         caption: str,
+        headings: Mapping[str, str],
         *,
         folded: bool = True,
         colors: list[str] | None = None,
         shown: pd.DataFrame | None = None,
     ) -> None:
-        """Save a table, and show the first rows of it, or of `shown`, without the columns that are blank there."""
+        """Save a table whole, and show the first rows of it, or of `shown`, in the columns that have `headings`.
+
+        Shares are shown in percent where their heading says so. Columns that are missing or blank are left out.
+        """
         if file is not None:
             write_csv(table, self.run.folder / file)
-        top = (table if shown is None else shown).head(_MOST_ROWS)
+        rows = (table if shown is None else shown).head(_MOST_ROWS)
+        top = pd.DataFrame(index=rows.index)
+        for column, heading in headings.items():
+            if column in ("niche", "neighbor"):
+                top[heading] = rows[column].astype(str).map(self.names)
+            elif column in rows:
+                top[heading] = 100 * rows[column] if heading.endswith(_IN_PERCENT) else rows[column]
         if len(top):
             top = top.loc[:, (top.map(_cell) != "").any()]
         self.tables.append(
@@ -99,11 +117,13 @@ class Report:
     title: str
     subject: str
     facts: dict[str, str]
+    names: Mapping[str, str] = field(default_factory=dict)
+    """How the page calls each niche."""
     chapters: list[Chapter] = field(default_factory=list)
 
     def chapter(self, title: str, text: str) -> Chapter:
         """Begin a chapter."""
-        self.chapters.append(Chapter(self.run, title, text))
+        self.chapters.append(Chapter(self.run, title, text, self.names))
         return self.chapters[-1]
 
     def write(self, adata: AnnData, file: str, options: Mapping[str, Any], records: list[str]) -> None:
@@ -113,9 +133,14 @@ class Report:
         steps = {f"hgw {self.run.command}": options} | {key: adata.uns[key]["params"] for key in records}
         chapter = self.chapter("Parameters and versions", "The options given, and what each step then used.")
         parameters = pd.DataFrame(_parameters(steps), columns=["step", "parameter", "value"])
-        chapter.table(None, parameters, "Parameters")
+        chapter.table(None, parameters, "Parameters", {name: name.title() for name in parameters})
         versions = [("python", platform.python_version()), *((name, version(name)) for name in _PACKAGES)]
-        chapter.table(None, pd.DataFrame(versions, columns=["package", "version"]), "Versions")
+        chapter.table(
+            None,
+            pd.DataFrame(versions, columns=["package", "version"]),
+            "Versions",
+            {"package": "Package", "version": "Version"},
+        )
         pages = jinja2.Environment(
             loader=jinja2.PackageLoader("hgw._cli", "."),
             autoescape=True,
@@ -123,7 +148,7 @@ class Report:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        files = sorted(path.name for path in self.run.folder.iterdir() if path.suffix != ".png")
+        files = sorted(path.name for path in self.run.folder.iterdir() if path.suffix not in FIGURE_SUFFIXES)
         page = pages.get_template("report.html.jinja").render(
             report=self, files=files, version=version("hgw")
         )

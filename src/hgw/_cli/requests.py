@@ -1,5 +1,6 @@
 """What the user asked for. Each field is named after its option, and is listed in the report."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -19,6 +20,26 @@ class Kernel(StrEnum):
     linear = "linear"
     quadratic = "quadratic"
     gaussian = "gaussian"
+
+
+class Normalization(StrEnum):
+    """How the values are treated."""
+
+    auto = "auto"
+    counts = "counts"
+    none = "none"
+
+    @property
+    def argument(self) -> bool | Literal["auto"]:
+        """The API's `normalize`."""
+        return "auto" if self is Normalization.auto else self is Normalization.counts
+
+
+class Viewer(StrEnum):
+    """A program to export the niches to."""
+
+    xenium_explorer = "xenium-explorer"
+    qupath = "qupath"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +77,13 @@ class NicheRequest:
     n_niches: int | None
     genes: list[str] | None = None
     layer: str | None = None
+    use_rep: str | None = None
+    normalize: Normalization = Normalization.auto
+    neighborhood_size: int | None = None
+    unit: str | None = None
     polygons: bool = False
+    export: list[Viewer] = field(default_factory=list)
+    pixel_size: float | None = None
     condition: str | None
     donor: str | None
     order: list[str] | None = None
@@ -77,6 +104,10 @@ class NicheRequest:
             raise ValueError("--order, --reference and --paired need --condition.")
         if (self.time or self.event) and not (self.time and self.event and self.donor):
             raise ValueError("Survival needs all of --time, --event and --donor.")
+        if self.pixel_size is not None and not (
+            Viewer.qupath in self.export and 0 < self.pixel_size < math.inf
+        ):
+            raise ValueError("--pixel-size must be a positive number, and goes with --export qupath.")
         if self.covariates and self.condition is None and self.time is None:
             raise ValueError("--covariates needs --condition or --time.")
 

@@ -1,6 +1,7 @@
 """What sets each niche apart: its cell types, its genes and its scale."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -85,6 +86,7 @@ def niche_markers(
     genes: str | Sequence[str] | None = None,
     layer: str | None = None,
     gene_symbols: str | None = None,
+    normalize: bool | Literal["auto"] = "auto",
     niche_key: str = keys.NICHE,
     table_key: str | None = None,
     n_jobs: int | None = None,
@@ -104,6 +106,8 @@ def niche_markers(
         A layer to use in place of `X`; by default the one that the features used.
     gene_symbols
         A column of `var` with the genes' names, where `var_names` are identifiers.
+    normalize
+        As in :func:`hgw.get.niche_markers`.
     niche_key
         The column of `obs` with the niches.
     table_key
@@ -134,6 +138,7 @@ def niche_markers(
         genes=genes,
         layer=layer,
         gene_symbols=gene_symbols,
+        normalize=normalize,
         niche_key=niche_key,
         n_jobs=n_jobs,
     )
