@@ -154,3 +154,15 @@ def test_spatialdata_plot_draws_the_niches_in_our_colours(store):
     x, y = cells.transData.transform(table.obs[["x", "y"]]).astype(int).T
     expected = [table.uns["niche_colors"][code] for code in table.obs["niche"].cat.codes]
     assert [to_hex(pixel / 255) for pixel in pixels[y, x]] == expected
+
+
+def test_polygons_take_the_new_names_of_their_niches(store):
+    sdata = store()
+    hgw.pp.lift_hypergraph(sdata)
+    hgw.tl.niche_polygons(sdata, niche_key="half")
+    ((name, before),) = [(name, shapes.copy()) for name, shapes in sdata.shapes.items() if name != "cells"]
+    swap = {"L2/3 IT": "$Raf$", "$Raf$": "L2/3 IT"}
+    renamed = hgw.tl.merge_niches(sdata, swap, niche_key="half", copy=True)
+    assert list(renamed[name]["niche"]) == [swap[old] for old in before["niche"]]
+    assert set(sd.transformations.get_transformation(renamed[name], get_all=True)) == {"global", "turned"}
+    assert list(sdata[name]["niche"]) == list(before["niche"])

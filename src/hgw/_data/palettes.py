@@ -32,9 +32,13 @@ def read_palette(adata: AnnData, key: str) -> list[str]:
 
 
 def write_palette(adata: AnnData, key: str, colors: Sequence[str]) -> None:
-    """Store the colours of `obs[key]`, unless that would copy a view whole or put a slash in a key."""
-    if colors and not adata.is_view and "/" not in str(key):
+    """Store the colours of `obs[key]`, or none, unless that would copy a view whole or put a slash in a key."""
+    if adata.is_view or "/" in str(key):
+        return
+    if colors:
         adata.uns[keys.NicheKeys(key).colors] = list(colors)
+    else:
+        drop_palette(adata, key)
 
 
 def drop_palette(adata: AnnData, key: str) -> None:

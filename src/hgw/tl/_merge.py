@@ -20,8 +20,8 @@ def merge_niches(
     """Give niches names of your own, and merge those that get the same name.
 
     The stored model follows, so :func:`hgw.tl.transfer_niches` gives new sections your names too. A merged niche
-    keeps the colour of its largest part. Tests stay current if you only rename. After a merge they must be run
-    again, and the names, patches and polygons of the earlier niches are removed.
+    keeps the colour of its largest part. If you only rename, tests and polygons take the new names. After a merge
+    tests must be run again, and the names, patches and polygons of the earlier niches are removed.
 
     Parameters
     ----------
@@ -71,7 +71,6 @@ def merge_niches(
             raise ValueError(
                 f"`groups`: another niche is called {taken[0]!r}. List it to merge with it, or use another name."
             )
-        rename_niches(
-            adata, niche_key, niches, [names.get(old, old) for old in niches.categories], by_hand=True
-        )
+        new_names = [names.get(old, old) for old in niches.categories]
+        rename_niches(data if result is None else result, adata, niche_key, niches, new_names, by_hand=True)
     return result

@@ -103,7 +103,7 @@ def name_niches(
             raise ValueError("There are no genes or cell types to name the niches after. Pass `labels`.")
         names = compose_names(terms, n_terms, genes if level is not None and has_genes else lambda: terms)
         if key == niche_key:
-            rename_niches(adata, key, niches, names, by_hand=False)
+            rename_niches(data if result is None else result, adata, key, niches, names, by_hand=False)
         else:
             params = {"niche_key": niche_key, "labels": level and level.key, "n_terms": n_terms}
             write_names(adata, key, niches, names, params | {"layer": layer, "gene_symbols": gene_symbols})

@@ -9,7 +9,9 @@ import pandas as pd
 from anndata import AnnData
 
 from hgw._data import kinds
-from hgw._data.palettes import drop_palette, palette_order, read_palette, write_palette
+from hgw._data.inputs.containers import Data
+from hgw._data.palettes import palette_order, read_palette, write_palette
+from hgw._data.records import all_records
 from hgw._data.writing import replace_labels, write_record
 
 # The columns of `var` in which 10x's readers, CELLxGENE, Bioconductor and others keep the genes' symbols.
@@ -30,18 +32,27 @@ def write_names(
     labels, colors = _renamed(adata, params["niche_key"], niches, names)
     table = pd.DataFrame({"niche": niches.categories, "name": names})
     write_record(adata, key, kinds.NAMES, params=params, slots={"obs": {key: labels}}, names=table)
-    drop_palette(adata, key)
     write_palette(adata, key, colors)
 
 
 def rename_niches(
-    adata: AnnData, key: str, niches: pd.Categorical, names: list[str], *, by_hand: bool
+    data: Data, table: AnnData, key: str, niches: pd.Categorical, names: list[str], *, by_hand: bool
 ) -> None:
-    """Give the niches `key` new names in place. Those that get the same name become one."""
-    labels, colors = _renamed(adata, key, niches, names)
-    replace_labels(adata, key, labels, dict(zip(niches.categories, names, strict=True)), by_hand=by_hand)
-    drop_palette(adata, key)
-    write_palette(adata, key, colors)
+    """Give the niches `key` in a table of `data` new names in place. Those that get the same name become one."""
+    labels, colors = _renamed(table, key, niches, names)
+    new_names = dict(zip(niches.categories, names, strict=True))
+    replace_labels(table, key, labels, new_names, by_hand=by_hand)
+    write_palette(table, key, colors)
+    if not isinstance(data, AnnData):
+        _rename_polygons(data, table, key, new_names)
+
+
+def _rename_polygons(sdata: Any, table: AnnData, key: str, names: Mapping[str, str]) -> None:
+    for record in all_records(table, kinds.POLYGONS).values():
+        if record["params"]["niche_key"] == key:
+            for element in set(record["elements"]) & set(sdata.shapes):
+                shapes = sdata.shapes[element]  # a copy of the SpatialData shares it, so it is replaced
+                sdata.shapes[element] = shapes.assign(niche=shapes["niche"].map(names))
 
 
 def _renamed(
