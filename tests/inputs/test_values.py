@@ -229,3 +229,14 @@ def test_features_that_are_not_stored_are_rebuilt_with_the_recorded_choices(coun
     hgw.tl.niche_features(adata, features="mean", store=False)
     del adata.var["feature_types"]
     assert_allclose(hgw.get.niche_features(saved_and_read(adata)), expected)
+
+
+def test_intensities_that_were_scaled_to_at_most_one_are_still_intensities():
+    rng = np.random.default_rng(0)
+    adata = ad.AnnData(rng.lognormal(0, 1, (500, 12)), obsm={"spatial": rng.random((500, 2))})
+    scaled = ad.AnnData(adata.X / adata.X.max(), obsm=dict(adata.obsm))
+    adata.X = 1000 * adata.X
+    for one in (adata, scaled):
+        hgw.pp.lift_hypergraph(one, k=1)
+        hgw.tl.niche_features(one, features="mean")
+    np.testing.assert_allclose(hgw.get.niche_features(scaled), hgw.get.niche_features(adata), rtol=1e-4)

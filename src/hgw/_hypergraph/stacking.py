@@ -85,9 +85,8 @@ class Surroundings:
         own, is_other = groups[:, 0], _is_other(groups)
         dx, dy = self.offsets[..., 0], self.offsets[..., 1]
         is_at_other_height = np.linalg.norm(self.offsets[..., 2:], axis=2) > 0
-        if not is_at_other_height[
-            ~is_other
-        ].any():  # flat groups at different heights are the slices of one volume
+        # Flat groups at different heights are the slices of one volume.
+        if not is_at_other_height[~is_other].any():
             is_other &= ~is_at_other_height
         quadrants = [(is_other & (x * dx >= 0) & (y * dy >= 0)).any(axis=1) for x in (1, -1) for y in (1, -1)]
         surrounded = np.bincount(own, weights=np.all(quadrants, axis=0) & is_other[:, :2].any(axis=1))

@@ -29,6 +29,8 @@ _LARGEST_LOGARITHM = 25
 _WIDEST_LOGARITHMS = 10
 # Declared stains are not logged, however dim, when the top values are this many times the median.
 _SKEW_OF_STAINS = 5
+# Nor are any values that skewed, if they stay below this. Up to here log1p has hardly bent them.
+_LEAST_LOGARITHM = 2
 _COMMON_BASES = (np.e, 2.0, 10.0)
 # How far from a whole number a recovered count may be. It allows for float32, and for text with three decimals.
 _COUNT_TOLERANCE = 0.01
@@ -128,7 +130,7 @@ def _read_from_sample(expression: Expression, survey: Survey | None) -> Values:
         return Values(LOGARITHMS, expression.declared_base)
     if _stepping(sample) > _LEAST_STEPPING:
         return Values(COUNTS)
-    are_dim_stains = expression.are_stains and top > _SKEW_OF_STAINS * median
+    are_dim_stains = (expression.are_stains or top < _LEAST_LOGARITHM) and top > _SKEW_OF_STAINS * median
     if could_be_logs and top - median <= _WIDEST_LOGARITHMS and not are_dim_stains:
         return Values(LOGARITHMS, np.e)
     n_cells, n_features = sample.shape
@@ -165,9 +167,8 @@ def _are_raw(linear: NDArray[np.float64]) -> bool:
 
 def _have_one_total(cells: sparse.csr_array) -> bool:
     """Say whether nine cells in ten add up to one total, as after `scanpy.pp.normalize_total`."""
-    totals = cells.sum(axis=1)[
-        np.diff(cells.indptr) > 2
-    ]  # cells with a count or two are often alike by chance
+    # Cells with a count or two are often alike by chance.
+    totals = cells.sum(axis=1)[np.diff(cells.indptr) > 2]
     if len(totals) < _FEWEST_VALUES:
         return False
     return bool(np.quantile(np.abs(totals / np.median(totals) - 1), 0.9) < _TOTAL_TOLERANCE)
