@@ -216,6 +216,24 @@ def test_logarithms_go_only_with_those_to_the_same_base(tmp_path, change, form):
         hgw.io.read(save(tmp_path, a=a, b=b))
 
 
+def test_stored_results_still_find_their_sections_after_reading(tmp_path):
+    adata = tissue()
+    adata.obs = adata.obs.rename(columns={"section": "Section"})
+    hgw.pp.lift_hypergraph(adata, library_key="Section")
+    hgw.tl.niche_features(adata, features="mean")
+    read = hgw.io.read(save(tmp_path, analysed=adata))
+    np.testing.assert_array_equal(hgw.get.niche_features(read), hgw.get.niche_features(adata))
+    assert list(read.obs["section"]) == list(adata.obs["Section"])
+
+
+def test_a_sheet_matches_donors_whose_numbers_have_been_through_floats(tmp_path):
+    adata = tissue()
+    adata.obs["donor"] = 101.0 + adata.obs["section"].cat.codes
+    (tmp_path / "donors.csv").write_text("donor,age\n102,70\n101,60\n")
+    read = hgw.io.read(save(tmp_path, a=adata), samples=tmp_path / "donors.csv")
+    np.testing.assert_array_equal(read.obs["age"], 60 + 10 * adata.obs["section"].cat.codes)
+
+
 def test_an_input_given_twice_or_missing_is_refused(tmp_path):
     with pytest.raises(ValueError, match="more than once"):
         hgw.io.read(save(tmp_path, a=tissue()) * 2)

@@ -151,7 +151,9 @@ def add_samples(adata: AnnData, sheet: pd.DataFrame) -> None:
     gaps = []
     for key, column in pairs:
         labels = read_labels(adata, column, "samples", allow_missing=True)
-        rows = pd.Index(np.asarray(sheet[key]).astype(str)).get_indexer(labels.categories)
+        if adata.obs[column].dtype.kind == "f":
+            labels = labels.rename_categories(labels.categories.str.removesuffix(".0"))
+        rows = _as_ids(sheet[key].convert_dtypes()).get_indexer(labels.categories)
         if (rows >= 0).all() and len(rows):
             known = key in adata.obs or fold(key) == fold(column)
             _add_columns(adata, sheet.drop(columns=key if known else []), np.append(rows, -1)[labels.codes])

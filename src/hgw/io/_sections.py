@@ -14,6 +14,7 @@ from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.sections import stacked_columns
 from hgw._data.inputs.space import LibraryKey, combined_sections, find_layout, read_points, region_columns
+from hgw._data.records import all_records
 from hgw.io._columns import find, fold
 from hgw.io._joins import agree
 from hgw.io._matrix import INPUT, SECTION
@@ -35,12 +36,8 @@ def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool
     """Return the sections of one input, and take its global coordinates if its own are local to fields of view."""
     names = [str(name) for name in adata.obs]
     if library_key is None:
-        named = (
-            [SECTION]
-            if SECTION in names
-            else [name for name in names if fold(name) in (SECTION, "sectionid")]
-        )
-        known = region_columns(adata) or named[:1]
+        alike = [name for name in names if fold(name) in (SECTION, "sectionid")]
+        known = region_columns(adata) or ([SECTION] if SECTION in names else alike[:1])
     else:
         known = [names[find("library_key", library_key, names)]] if library_key else []
     columns = known
@@ -49,8 +46,9 @@ def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool
         layout = find_layout(adata, known[0] if known else library_key)
         if layout.spatial_key != keys.SPATIAL:
             place_cells(adata, [layout.spatial_key])
-        if library_key is None:
-            columns = stacked_columns(adata.obs, layout.points, known) if known else list(layout.columns)
+        columns = list(layout.columns)
+        if known and library_key is None:  # the user did not name them, so less evidence splits them further
+            columns = stacked_columns(adata.obs, layout.points, known)
     if len(columns) == 1:
         return Sections(columns, read_labels(adata, columns[0], "library_key", allow_missing=True))
     return Sections(columns, combined_sections(adata, columns))
@@ -111,7 +109,10 @@ def _constant(name: str, adata: AnnData) -> pd.Categorical:
 
 def _put(adata: AnnData, column: str, labels: pd.Categorical) -> None:
     """Write a column, keeping any other values that it held under a longer name."""
-    if column not in adata.obs and (alike := [name for name in adata.obs if fold(name) == column]):
+    # SpatialData refuses both `Section` and `section`, but a stored result must still find its column.
+    in_use = {name for record in all_records(adata).values() for name in record.get("input_columns", ())}
+    alike = [name for name in adata.obs if fold(name) == column and name not in in_use]
+    if alike and column not in adata.obs:
         adata.obs = adata.obs.rename(columns={alike[0]: column})
     if column in adata.obs and not agree(adata.obs[column], labels):
         adata.obs[keys.set_aside_as(column, adata.obs)] = adata.obs[column]

@@ -82,13 +82,9 @@ def _read_spatialdata(path: Path, table_key: str | None, coordinate_system: str 
         tables = sd.read_zarr(path, selection=("tables",))
     table = get_table(tables, table_key)
     annotation = read_annotation(table)
-    if annotation is None:
-        if coordinate_system is not None:
-            raise ValueError(
-                "`coordinate_system` needs a table that annotates elements, and this one does not."
-            )
-        return table
-    if not wants_centroids(table, keys.SPATIAL, coordinate_system):
+    if annotation is None and coordinate_system is not None:
+        raise ValueError("`coordinate_system` needs a table that annotates elements, and this one does not.")
+    if annotation is None or not wants_centroids(table, keys.SPATIAL, coordinate_system):
         return table
     # Only the kinds that the table annotates: images and transcripts are large, and not needed.
     regions = set(annotation.regions.categories)
