@@ -7,6 +7,7 @@ of 0.05.
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
@@ -109,9 +110,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--runs", type=int, default=400, help="without an effect; a quarter as many with one")
+    parser.add_argument("--only", default="", help="a pattern that the names of the designs must hold")
     arguments = parser.parse_args()
     for part in arguments.parts:
         test, designs = PARTS[part]
+        designs = {name: design for name, design in designs.items() if re.search(arguments.only, name)}
         table = pd.DataFrame(
             {name: measure(test, design, arguments.runs) for name, design in designs.items()}
         ).T

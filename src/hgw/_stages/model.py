@@ -207,9 +207,10 @@ def compare_means(
     even = compare(design, transform(values), noise=noise, levels=np.log(unit))
     of_means = np.maximum(effect_on_means(design, values, transform) * np.sign(even.effect), 0)
 
-    # The error of the transformed means, by the delta method: a group at its own mean, a trend at its middle.
+    # The error of the transformed means, by the delta method. Two plain groups are each taken at their own mean.
+    # In any other design a residual mixes the conditions, so all are taken at the middle.
     units = unit
-    if len(np.unique(design.condition)) == 2:
+    if len(np.unique(design.condition)) == 2 and design.nuisance.shape[1] == 1:
         units = np.maximum(plain_unit(means), _LEAST_UNIT * unit)[np.where(design.influence < 0, 1, 0)]
     error_of_means = compare(
         design, design.residuals(values) / units, noise=noise, levels=np.log(unit)
