@@ -78,3 +78,11 @@ def test_a_mistake_is_named_and_changes_nothing(fitted, groups, message):
         hgw.tl.merge_niches(adata, groups)
     assert slots(adata) == slots(fitted)
     assert_frame_equal(adata.obs, fitted.obs)
+
+
+def test_a_dropped_niche_is_not_merged_with_the_one_that_took_its_number(cells, fitted):
+    reference = fitted[fitted.obs["niche"] != "1"].copy()
+    hgw.tl.merge_niches(reference, {"1": "3"})
+    query = hgw.tl.transfer_niches(cells[:3000], reference, library_key="section", copy=True)
+    expected = fitted.obs["niche"].astype(str).replace({"1": "1 (dropped)", "3": "1"})
+    assert (query.obs["niche"].astype(str) == expected).mean() > 0.95

@@ -190,7 +190,10 @@ def _names_and_colors(adata: AnnData, key: str, fit: str, numbers: list[str]) ->
             "`hgw.tl.niche_clusters`."
         )
     named = by_number.apply(lambda names: names.mode().iloc[0] if names.notna().any() else None).dropna()
-    names = [str(named.get(index, fallback)) for index, fallback in enumerate(numbers)]
+    # A niche whose cells were all dropped keeps its number, unless another niche has been given that.
+    taken = set(map(str, named))
+    unnamed = [f"{number} (dropped)" if number in taken else number for number in numbers]
+    names = [str(named.get(index, fallback)) for index, fallback in enumerate(unnamed)]
     shown = map(str, column.cat.categories)
     colors = dict(zip(shown, adata.uns.get(keys.NicheKeys(key).colors, ()), strict=False))
     distinct = list(dict.fromkeys(names))
