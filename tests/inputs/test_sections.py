@@ -156,6 +156,9 @@ def test_images_are_told_apart_within_the_groups_that_the_user_names(caplog):
     hgw.pp.lift_hypergraph(adata, library_key="who")
     assert "6 groups of `obs['who']` and `obs['where']`" in caplog.text
     assert n_pieces(adata) == 6
+    adata.obs["section"] = adata.obs["who"]
+    hgw.pp.lift_hypergraph(adata, library_key="section")
+    assert len(adata.uns["hypergraph"]["sections"]) == 3
 
 
 def test_neither_a_name_nor_a_regular_pattern_overrules_the_user():

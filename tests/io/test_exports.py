@@ -334,3 +334,11 @@ def test_the_numbers_of_images_that_lie_side_by_side_are_no_gene(read):
     adata = read({"x": 2 * scan + rng.random(300), "y": rng.random(300), "acq": scan} | counts)
     assert list(adata.var_names) == list(counts)
     assert list(adata.obs["acq"]) == list(scan)
+
+
+def test_rare_genes_beside_a_few_stains_are_no_flags(read):
+    rng = np.random.default_rng(0)
+    counts = {f"G{number}": rng.poisson(mean, 300) for number, mean in enumerate(np.geomspace(0.01, 5, 20))}
+    stains = {name: rng.gamma(2, 30, 300) for name in ("CD3", "CD8", "CD20")}
+    adata = read({"x": rng.random(300), "y": rng.random(300)} | counts | stains)
+    assert list(adata.var_names) == [*counts, *stains]

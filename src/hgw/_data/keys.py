@@ -4,6 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 SPATIAL = "spatial"
+SECTION = "section"
 UNIT = "spatial_unit"
 PIXEL_SIZE = "spatial_pixel_size"
 OBSERVATION = "spatial_observation"

@@ -61,24 +61,31 @@ def _find_labels(adata: AnnData, is_open: NDArray[np.bool_]) -> tuple[list[int],
     some = sparse.csc_array(adata.X[:: 1 + adata.n_obs // _CELLS_TO_JUDGE])
     shares_of_fractions = (some != some.rint()).mean(axis=0)
     is_whole, is_intensity = shares_of_fractions == 0, shares_of_fractions > _FRACTIONS_OF_INTENSITIES
-    has_intensities = is_intensity.sum() > (~is_whole).sum() / 2
+    n_intensities = is_intensity.sum()
     is_common = np.diff(some.indptr) >= _FEWEST_NONZERO * some.shape[0]
-    certain, possible, like_counts = [], [], []
-    for place in np.flatnonzero(is_open & is_whole & (is_common | has_intensities)).tolist():
+    certain, possible, like_counts, codes, n_counts = [], [], [], [], 0
+    for place in np.flatnonzero(is_open & is_whole & (is_common | (n_intensities > 0))).tolist():
         column = some[:, [place]].toarray().ravel()
         values, sizes = np.unique(column, return_counts=True)
         if len(values) == 1:
             continue
         are_groups = sizes.min() >= _FEWEST_CELLS_A_LABEL
         is_flag = values.tolist() == [0, 1] and len(column) >= 2 * _FEWEST_CELLS_A_LABEL
+        if are_groups or is_flag:
+            codes.append(place)
+        else:
+            n_counts += 1
         # Tables list their cells image by image, so each number fills one run of rows.
         is_sorted = 1 + np.count_nonzero(np.diff(column)) == len(values) and np.median(sizes) > 1
-        if (has_intensities and (are_groups or is_flag)) or (are_groups and is_sorted):
+        if are_groups and is_sorted:
             certain.append(place)
         elif is_sorted or (are_groups and 0 not in values):
             possible.append(place)
         elif are_groups:
             like_counts.append(place)
+    # Among counted or normalised genes, a rare one looks just like a flag.
+    if n_intensities > n_counts + (~is_whole & ~is_intensity).sum():
+        return codes, [place for place in possible if place not in codes]
     return certain, possible + (like_counts if len(like_counts) <= _MOST_LIKE_COUNTS else [])
 
 

@@ -61,7 +61,8 @@ def lift_hypergraph(
     library_key
         The column of `obs` that names each cell's section. By default, images that lie on top of each other are
         found by their geometry, whatever their column is called, and a message names it. They are also told
-        apart within the groups of a column that you name. `False` says that all cells are one piece of tissue.
+        apart within the groups of a column that you name, unless that is `"section"`. `False` says that all
+        cells are one piece of tissue.
     graph
         `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`, which is symmetrised
         and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one that fits the

@@ -63,8 +63,10 @@ def find_layout(adata: AnnData, library_key: LibraryKey = None, spatial_key: str
         for key in others:
             if _joins_fields(adata, key, points, columns, is_wanted=library_key is not None):
                 return find_layout(adata, library_key, key)
-    if library_key is not None:
-        columns = stacked_columns(adata.obs, points, known, strict=True) if known else []
+    if library_key is False or library_key == keys.SECTION:  # `io.read` writes it, also to say "one tissue"
+        columns = known
+    elif library_key is not None:
+        columns = stacked_columns(adata.obs, points, known, strict=True)
     return Layout(spatial_key, points, tuple(columns), combined_sections(adata, columns))
 
 
