@@ -21,7 +21,7 @@ _WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
 _FITS = 40  # for each number; they settle its stability to about 0.02
 _JUDGED_CELLS = 2**14
 _NUMBERS_AT_ONCE = 4  # fixed, so that where the search stops does not depend on the threads
-_HOPELESS = 0.75  # the search stops when all of those score this far below the best
+_HOPELESS = 0.75  # the search stops when the last two of those score this far below the best
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
         some = numbers[start : start + _NUMBERS_AT_ONCE]
         judged += ordered_map(judge, some, n_jobs=n_jobs, progress=f"Trying {some[0]} to {some[-1]} niches")
         search = Search(*map(np.array, zip(*judged, strict=True)))
-        if search.score[start:].max() < search.score.max() - _HOPELESS:
+        if search.score[-2:].max() < search.score.max() - _HOPELESS:
             break
     return search
 
