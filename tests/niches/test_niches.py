@@ -173,6 +173,18 @@ def test_levels_nest_and_include_the_fitted_one(adata):
         hgw.tl.cut_niches(adata, n_clusters=19)
 
 
+def test_the_ladder_describes_the_levels_that_cutting_gives(adata):
+    ladder = hgw.get.niche_levels(adata).set_index("n_clusters")
+    assert list(ladder.index) == [3, 6, 9, 12, 18]
+    assert list(ladder.index[ladder["is_default"]]) == [6]
+    assert ladder["variance_explained"].is_monotonic_increasing
+    assert ladder["variance_explained"].between(0.2, 1).all()
+    for n, level in ladder.iterrows():
+        hgw.tl.cut_niches(adata, n_clusters=n, key_added="level")
+        shares = adata.obs["level"].value_counts(normalize=True)
+        assert [shares.min(), shares.max()] == pytest.approx([level["smallest"], level["largest"]])
+
+
 def test_a_finer_cut_finds_niches_that_the_fit_had_merged(adata):
     hgw.tl.niche_clusters(adata, n_clusters=4)
     hgw.tl.cut_niches(adata, n_clusters=6, key_added="finer")
@@ -228,6 +240,12 @@ def test_constant_features_are_an_error():
         ({"labels": "subclass"}, KeyError, "`labels`.*'Subclass'"),
         ({"genes": ["gene0"]}, KeyError, "`genes`"),
         ({"n_comps": 0}, ValueError, "`n_comps`"),
+        ({"neighborhood_size": 301}, ValueError, "`neighborhood_size` must be an integer from 1 to 300"),
+        ({"neighborhood_size": 5}, ValueError, "a hyperedge already averages about"),
+        ({"batch_key": "slide"}, KeyError, "`batch_key`"),
+        ({"batch_key": "Class"}, ValueError, "changes within a section"),
+        ({"batch_key": "donor", "correct_sections": False}, ValueError, "needs `correct_sections=True`"),
+        ({"donor_key": "mouse"}, KeyError, "`donor_key`"),
         ({"rng": "seed"}, ValueError, "`rng`"),
     ],
 )
@@ -246,6 +264,8 @@ def test_a_failure_at_any_step_leaves_the_object_as_it_was(adata, fitted, argume
         ("merfish_hypothalamus", 0.46),
         ("osmfish_cortex", 0.58),
         ("visium_dlpfc", 0.54),
+        ("st_olfactory_bulb", 0.40),
+        ("visium_prostate_pcs", 0.65),
     ],
 )
 def test_published_domains_are_matched_about_as_well_as_by_the_best_peer(public_data, name, least):
@@ -265,6 +285,8 @@ def test_the_islets_of_the_diabetes_cohort_are_a_niche(public_data):
 
     assert in_islet()[is_endocrine].mean() > 0.8
     assert is_endocrine[in_islet()].mean() > 0.7
+    assert (adata.obs["cell_type"] == "beta").groupby(adata.obs["niche"], observed=True).mean().max() > 0.4
+    assert adata.uns["niche"]["origins"]["share"].max() < 0.6
     # A spare niche may go to the islets' rim, which leaves them smaller and purer.
     hgw.tl.niche_clusters(adata, n_clusters=6)
     assert f1_score(is_endocrine, in_islet()) > 0.8

@@ -69,7 +69,7 @@ WAVELETS = _declare(Kind(
 ))
 EMBEDDING = _declare(Kind(
     "embedding", "hgw.tl.niche_embedding", STEP, keys.EMBEDDING,
-    obsm=("{}", keys.FIT_MARK), sources=("hypergraph_key", "use_rep"),
+    obsm=("{}", keys.FIT_MARK), sources=("hypergraph_key", "use_rep"), columns=("batch_key",),
 ))
 LAYOUT = _declare(Kind("layout", "hgw.tl.niche_phate", STEP, keys.PHATE, obsm=("{}",), sources=("use_rep",)))
 NICHES = _declare(Kind(

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Literal
 
 from hgw._data import keys, kinds
-from hgw._data.inputs.arguments import Seed, as_list, resolve_seed
+from hgw._data.inputs.arguments import Seed, as_list, check_key, resolve_seed
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.inputs.space import LibraryKey
 from hgw._data.niches.feature_inputs import linear_kinds
@@ -140,6 +140,9 @@ def niches(
     }
     with editing(data, table_key, copy=copy, writes=writes) as (adata, result), ExitStack() as stack:
         check_clustering(adata.n_obs, n_clusters, method, max_clusters)
+        for argument, column in {"batch_key": batch_key, "donor_key": donor_key}.items():
+            if column is not None:
+                check_key(argument, column, adata.obs.columns, "`obs`")
         linear = linear_kinds(adata, labels=labels, layer=layer, use_rep=use_rep)
         adopt_elements(
             data if result is None else result,

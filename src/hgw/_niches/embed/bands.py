@@ -54,7 +54,7 @@ class WhiteNoise:
 
     def until_fewer_than(self, left: float) -> Energies:
         """Return the noise up to the first scale that leaves less than `left` of it, or that covers the patch."""
-        for n_scales in range(min(5, len(_SCALES)), len(_SCALES) + 1):
+        for n_scales in range(5, len(_SCALES) + 1):  # five are nearly always enough, and the last cost most
             if (noise := self.energies(n_scales)).levels[-1] < left:
                 break
         is_last = (noise.levels[1:] < left) | (noise.levels[1:] > 0.9 * noise.levels[:-1])
@@ -91,6 +91,11 @@ def weigh_by_structure(
 
 def weigh_for_size(white: WhiteNoise, n_cells: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Return the scales, and the weight of each band, that average about `n_cells`."""
+    if n_cells < 0.5 / white.in_hyperedge:
+        raise ValueError(
+            f"`neighborhood_size` is {n_cells}, but a hyperedge already averages about {1 / white.in_hyperedge:.0f} "
+            "cells. Ask for more, or lift with `k=1`."
+        )
     noise = white.until_fewer_than(1 / n_cells)
     # The noise that is left if a share of the last band is added back to the last level.
     shares, (finer, coarser), band = np.linspace(0, 1, 101), noise.levels[-2:], noise.bands[-1]

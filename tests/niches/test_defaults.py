@@ -1,0 +1,207 @@
+"""What the call without options must get right, whatever the tissue, its values and its sections."""
+
+import logging
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import NearestCentroid
+from threadpoolctl import threadpool_limits
+
+import hgw
+from hgw._niches.cluster.methods import METHODS
+from oracles import agreement, bank, cells_at, incidence_of, walk
+
+
+def pooled_agreement(adata):
+    """Unlike `agreement`, this falls if the sections get separate niches."""
+    return adjusted_rand_score(adata.obs["domain"], adata.obs["niche"])
+
+
+@pytest.fixture(scope="module")
+def cortex(public_data):
+    adata = ad.read_h5ad(public_data / "domains/starmap_mpfc.h5ad")
+    adata.X = sparse.csr_array(adata.X).toarray().astype(np.float32)
+    return hgw.tl.niches(adata, library_key="section", n_clusters=4, copy=True)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise_is_one_niche_and_the_user_learns_why(seed):
+    random = np.random.default_rng(seed)
+    n_cells, n_genes, n_types = (
+        random.choice([300, 2000]),
+        random.choice([2, 40, 300]),
+        random.choice([2, 20]),
+    )
+    adata = cells_at(
+        random.uniform(0, 100, (n_cells, 2)),
+        random.poisson(random.gamma(1, 2, n_genes), (n_cells, n_genes)).astype(np.float32),
+        kind=random.integers(n_types, size=n_cells).astype(str),
+    )
+    with pytest.warns(UserWarning, match="one niche.*no more alike than shuffled"):
+        hgw.tl.niches(adata, labels="kind")
+    assert list(adata.obs["niche"].cat.categories) == ["0"]
+    assert list(hgw.get.niche_levels(adata)["n_clusters"]) == [1]
+    with pytest.raises(KeyError, match="shuffled"):
+        hgw.pl.niche_stability(adata)
+    hgw.tl.niche_clusters(adata, n_clusters=2, method="kmeans")
+    assert adata.obs["niche"].nunique() == 2
+    assert "reason" not in adata.uns["niche"]
+
+
+def test_a_real_tissue_shuffled_within_its_sections_is_one_niche(cortex):
+    adata, random = cortex.copy(), np.random.default_rng(0)
+    for cells in adata.obs.groupby("section", observed=True).indices.values():
+        adata.obsm["spatial"][cells] = adata.obsm["spatial"][random.permutation(cells)]
+    with pytest.warns(UserWarning, match="one niche"):
+        hgw.tl.niches(adata, library_key="section", labels="cell_type")
+    assert cortex.uns["X_niche"]["structure"] > 10 > 2 > adata.uns["X_niche"]["structure"]
+
+
+@pytest.mark.parametrize("form", ["logged", "z-scored", "arcsinh", "residuals"])
+def test_the_form_of_the_values_hardly_changes_the_niches(cortex, form):
+    adata, counts = cortex.copy(), cortex.X
+    totals = counts.sum(axis=1, keepdims=True)
+    logs, expected = np.log1p(counts / totals * 1e4), totals * counts.sum(axis=0) / counts.sum()
+    adata.X = {
+        "logged": logs,
+        "z-scored": (logs - logs.mean(axis=0)) / logs.std(axis=0),
+        "arcsinh": np.arcsinh(counts / 5),
+        "residuals": (counts - expected) / np.sqrt(expected + expected**2 / 100),
+    }[form]
+    hgw.tl.niches(adata, library_key="section", n_clusters=4)
+    assert pooled_agreement(adata) > 0.75
+    assert adjusted_rand_score(adata.obs["niche"], cortex.obs["niche"]) > 0.75
+
+
+def test_weak_principal_components_do_not_count_like_strong_ones(cortex):
+    logs = np.log1p(cortex.X / cortex.X.sum(axis=1, keepdims=True) * 400)
+    left, sizes, _ = np.linalg.svd((logs - logs.mean(axis=0)) / logs.std(axis=0), full_matrices=False)
+    found = []
+    for n in (30, 160):
+        adata = cortex.copy()
+        adata.obsm["X_pca"] = (left * sizes)[:, :n]
+        hgw.tl.niches(adata, library_key="section", use_rep="X_pca", n_clusters=4)
+        found.append(adata.obs["niche"])
+    assert adjusted_rand_score(*found) > 0.8
+
+
+def test_a_region_that_is_brighter_in_every_marker_is_found():
+    random = np.random.default_rng(0)
+    points = random.uniform(0, 100, (2000, 2))
+    is_bright = points[:, 0] > 60
+    intensities = random.lognormal(random.uniform(3, 7, 12), 0.5, (2000, 12)) * (1 + is_bright[:, None])
+    adata = cells_at(points, intensities.astype(np.float32), section=["a"] * 2000, domain=is_bright)
+    hgw.tl.niches(adata, n_clusters=2)
+    assert agreement(adata) > 0.9
+
+
+def test_layers_two_spots_thick_are_not_smoothed_away():
+    random = np.random.default_rng(0)
+    rows, columns = np.indices((24, 24)).reshape(2, -1)
+    layer = rows // 2 % 3
+    counts = random.poisson(random.gamma(4, 2, (3, 40))[layer]).astype(np.float32)
+    points = np.column_stack([columns + rows % 2 / 2, rows * np.sqrt(0.75)])
+    adata = cells_at(points, counts, section=["a"] * len(rows), domain=layer)
+    assert agreement(hgw.tl.niches(adata, n_clusters=3, copy=True)) > 0.95
+    assert agreement(hgw.tl.niches(adata, n_clusters=3, neighborhood_size=50, copy=True)) < 0.5
+
+
+@pytest.mark.parametrize("size", [10, 25, 120])
+def test_a_neighbourhood_averages_as_many_cells_as_were_asked_for(size):
+    adata = hgw.datasets.simulate_tissue(1500, n_sections=1, n_genes=10)
+    hgw.tl.niches(adata, n_clusters=1, neighborhood_size=size)
+    fit, h = adata.uns["X_niche"]["projection"], incidence_of(adata)
+    weights = fit["band_weights"][:, 0] / fit["band_weights"][-1, 0]
+    of_cells = (
+        np.tensordot(weights, bank(walk(h.T), h.T.astype(float), fit["scales"]), 1) / h.sum(axis=0)[:, None]
+    )
+    assert_allclose(of_cells.sum(axis=1), 1)
+    assert 1 / (of_cells**2).sum(axis=1).mean() == pytest.approx(size, rel=0.1)
+
+
+def test_a_section_of_one_cell_leaves_the_others_corrected():
+    adata = hgw.datasets.simulate_tissue(6000, batch_effect=0.4)
+    adata.obs["piece"] = np.where(np.arange(6000) == 0, "stray", adata.obs["section"])
+    hgw.tl.niches(adata, library_key="piece", n_clusters=6)
+    assert pooled_agreement(adata) > 0.85
+
+
+@pytest.mark.parametrize("batch_key", [None, "section"])
+def test_hundreds_of_small_cores_are_corrected(batch_key):
+    adata = hgw.datasets.simulate_tissue(18_000)
+    squares = pd.DataFrame(adata.obsm["spatial"] // 150, adata.obs_names).assign(slide=adata.obs["section"])
+    adata.obs["core"] = squares.groupby([0, 1, "slide"], observed=True).ngroup().astype("category")
+    hgw.tl.niches(adata, library_key="core", batch_key=batch_key, n_clusters=6)
+    assert pooled_agreement(adata) > 0.8
+    n_shifts = len(np.unique(adata.uns["X_niche"]["section_shifts"], axis=0))
+    assert n_shifts == (3 if batch_key else adata.obs["core"].nunique())
+
+
+def test_the_user_is_told_of_niches_that_belong_to_one_donor_or_repeat_the_sections(caplog):
+    adata = hgw.datasets.simulate_tissue(8000, n_sections=4, n_donors=2, n_layers=2, batch_effect=0.6)
+    hgw.tl.niches(adata, library_key="section", labels="Subclass", n_clusters=4)
+    plaque = adata.obs["niche"][adata.obs["domain"] == "plaque"].mode()[0]
+    told = adata.uns["niche"]["origins"].query("belongs_to_one")
+    assert told[["niche", "column", "group"]].to_numpy().tolist() == [[plaque, "donor", "donor 2"]]
+    assert f"niche {plaque} is" in caplog.text
+    assert "repeat" not in caplog.text
+    hgw.tl.niches(adata, library_key="section", n_clusters=4, correct_sections=False)
+    assert "mostly repeat the sections" in caplog.text
+
+
+def test_the_colorectal_cohort_gets_neighbourhoods_that_recur(public_data):
+    adata = ad.read_h5ad(public_data / "cohorts/schuerch2020_crc_codex.h5ad")
+    hgw.tl.niches(adata, library_key="section", labels="cell_type")
+    niches, types = adata.obs["niche"], adata.obs["cell_type"]
+    assert niches.nunique() >= 7
+    assert niches.value_counts(normalize=True).max() < 0.4
+    assert pd.crosstab(niches, adata.obs["donor"], normalize="index").max(axis=None) < 0.6
+    kinds = pd.DataFrame(
+        {name: types.str.contains(name) for name in ("B cells", "tumor", "T cells", "stroma")}
+    )
+    enrichment = kinds.groupby(niches, observed=True).mean() / kinds.mean()
+    assert (enrichment.max() > 2).all()
+    assert enrichment.idxmax().is_unique
+
+
+def test_a_brain_section_gets_many_niches_and_honest_confidence_with_any_seed(public_data):
+    adata = hgw.io.read(public_data / "vendor/xenium_mouse_brain")
+    hgw.tl.niches(adata)
+    first, n_clusters = adata.obs, adata.obs["niche"].nunique()
+    second = hgw.tl.niche_clusters(adata, n_clusters=n_clusters, rng=1, copy=True).obs
+    assert n_clusters > 15
+    assert adjusted_rand_score(first["niche"], second["niche"]) > 0.8
+    partner = linear_sum_assignment(pd.crosstab(first["niche"], second["niche"]), maximize=True)[1]
+    is_moved = partner[first["niche"].cat.codes] != second["niche"].cat.codes
+    is_sure = first["niche_confidence"] >= 0.99
+    assert is_moved[is_sure].mean() < 0.01 < is_moved[~is_sure].mean()
+    assert is_sure.mean() > 0.5
+
+
+def test_neither_the_seed_changes_the_number_nor_the_threads_of_blas_anything(caplog):
+    adata, fits = hgw.datasets.simulate_tissue(2500, n_genes=300), []
+    caplog.set_level(logging.INFO, "hgw")
+    for threads, seed in [(1, 0), (2, 0), (1, 1)]:
+        with threadpool_limits(threads):
+            fits.append(hgw.tl.niches(adata, library_key="section", max_clusters=6, rng=seed, copy=True))
+    assert_array_equal(fits[0].obsm["X_niche"], fits[1].obsm["X_niche"])
+    assert_array_equal(fits[0].obs["niche_confidence"], fits[1].obs["niche_confidence"])
+    pd.testing.assert_frame_equal(fits[0].uns["niche"]["stability"], fits[2].uns["niche"]["stability"])
+    assert f"Chose {fits[0].obs['niche'].nunique()} niches" in caplog.text
+
+
+def test_a_new_clusterer_takes_one_line_in_the_table(monkeypatch):
+    def ward(points, n_clusters, seed, n_jobs):
+        return NearestCentroid().fit(points, AgglomerativeClustering(n_clusters).fit_predict(points))
+
+    monkeypatch.setitem(METHODS, "ward", ward)
+    adata = hgw.datasets.simulate_tissue(1500, n_sections=1, n_layers=3, islets=False)
+    hgw.tl.niches(adata, n_clusters=3, method="ward")
+    assert agreement(adata) > 0.8
