@@ -121,15 +121,10 @@ def ablation():
     variants = {
         "defaults": ({}, None),
         "always 7 cells": ({"neighborhood_size": 7}, None),
-        "always 19 cells": ({"neighborhood_size": 19}, None),
         "always 50 cells": ({"neighborhood_size": 50}, None),
         "the low-pass band alone": ({}, (bands, "_NOISE_FACTOR", 1e9)),
-        "noise counted once": ({}, (bands, "_NOISE_FACTOR", 1)),
-        "noise counted four times": ({}, (bands, "_NOISE_FACTOR", 4)),
         "no stop for thin structures": ({}, (bands, "_MOST_LOSS", 1)),
         "no shortening": ({}, (directions, "_SLACK", np.inf)),
-        "no shrinking by chance": ({}, (directions, "_LEAST_VARIANCE_KEPT", 1)),
-        "k-means": ({"method": "kmeans"}, None),
         "k = 3": ({"k": 3}, None),
     }
     results = {file: {} for file in FILES}

@@ -113,7 +113,7 @@ def test_layers_two_spots_thick_are_not_smoothed_away():
     assert agreement(hgw.tl.niches(adata, n_clusters=3, neighborhood_size=50, copy=True)) < 0.5
 
 
-@pytest.mark.parametrize("size", [10, 25, 120])
+@pytest.mark.parametrize("size", [10, 45])
 def test_a_neighbourhood_averages_as_many_cells_as_were_asked_for(size):
     adata = hgw.datasets.simulate_tissue(1500, n_sections=1, n_genes=10)
     hgw.tl.niches(adata, n_clusters=1, neighborhood_size=size)

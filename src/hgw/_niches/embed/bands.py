@@ -15,6 +15,7 @@ from hgw._hypergraph.features import Block, map_tiles
 from hgw._hypergraph.field import Field
 from hgw._hypergraph.sections import Section, Tissue
 from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
+from hgw._niches.embed.signals import smooth_and_rough
 
 _SCALES = (0, 1, 2, 4, 8, 16, 32)  # steps of the walk; in the plane they average 7, 19, 30, 52, ... 340 cells
 LARGEST_NEIGHBORHOOD = 300  # cells; about what the last scale averages
@@ -44,8 +45,10 @@ class WhiteNoise:
         white = new_tile(len(patch.rows))
         white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
         self.patch, self._means = patch, patch.mean(white)
-        first = self.energies(2)
-        self.in_hyperedge, self.in_finest_band = float(first.levels[0]), max(float(first.bands[0]), 1e-12)
+        self.in_hyperedge = float(column_means(self._means, None, True).mean())
+        self.in_rough = max(
+            float(np.mean(smooth_and_rough(patch, self._means)[1] ** 2, dtype=np.float64)), 1e-12
+        )
 
     def energies(self, n_scales: int) -> Energies:
         """Return the noise at the first scales. That of a level is 1 over the number of cells that it averages."""
@@ -63,18 +66,23 @@ class WhiteNoise:
 
 
 def weigh_by_structure(
-    tissue: Tissue, components: list[Block], white: WhiteNoise, signal_to_noise: float, n_jobs: int | None
+    tissue: Tissue,
+    components: list[Block],
+    white: WhiteNoise,
+    cell_noise: NDArray[np.float64],
+    signal_to_noise: float,
+    n_jobs: int | None,
 ) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
     """Return the scales, the weights (bands x components) and about the variance that they leave each component.
 
-    `signal_to_noise` is that of the leading components in a single cell.
+    `cell_noise` is the variance of each component's noise in a single cell, and `signal_to_noise` is that of the
+    leading components there.
     """
     enough = signal_to_noise / _LEAST_SIGNAL_TO_NOISE
     noise = white.until_fewer_than(min(enough, 1 / _FOCAL_CELLS))
     is_needed = (noise.levels[1:] >= 1 / _FOCAL_CELLS) | (noise.levels[:-1] >= enough)
     found = _measure(tissue, components, _SCALES[: 1 + max(1, is_needed.sum())], n_jobs)
 
-    cell_noise = found.bands[0] / noise.bands[0]
     structure = (found.levels - np.outer(noise.levels[: len(found.levels)], cell_noise)).clip(0)
     leading = structure[:, :_LEADING].sum(axis=1)
     is_too_wide = (leading[1:] < (1 - _MOST_LOSS) * leading[:-1]) & (
@@ -82,7 +90,8 @@ def weigh_by_structure(
     )
     n_bands = min(int(np.append(is_too_wide, True).argmax()), is_needed.sum())
 
-    in_noise = np.outer(noise.bands[:n_bands], cell_noise)
+    # Where the tissue bears smoothing at all, its whole finest band counts as noise.
+    in_noise = np.outer(noise.bands[:n_bands] / noise.bands[0], found.bands[0])
     in_structure = (found.bands[:n_bands] - in_noise).clip(0)
     weights = in_structure / (in_structure + _NOISE_FACTOR * in_noise + 1e-30)
     variances = found.levels[n_bands] + (weights * -np.diff(found.levels[: n_bands + 1], axis=0)).sum(axis=0)

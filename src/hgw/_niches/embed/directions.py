@@ -1,7 +1,7 @@
 """The combinations of features in which neighbouring cells resemble each other, beyond what chance gives.
 
-The covariance of the hyperedges is that of the tissue's structure plus that of the noise, which the finest band
-shows alone. Their difference is the covariance of the structure, and the directions are its leading eigenvectors.
+The covariance of the hyperedges is that of the tissue's structure plus that of the noise, which their second
+difference shows alone. Their difference is the covariance of the structure, and the directions are its leading eigenvectors.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,14 @@ from scipy.linalg import eigh
 from hgw._hypergraph.features import map_tiles, stored
 from hgw._hypergraph.tiles import Tile
 from hgw._niches.embed.bands import WhiteNoise
-from hgw._niches.embed.signals import Sample, Signals, mean_squares, reciprocal, second_moments
+from hgw._niches.embed.signals import (
+    Sample,
+    Signals,
+    mean_squares,
+    reciprocal,
+    second_moments,
+    smooth_and_rough,
+)
 
 _LABEL_UNIT = 0.25  # of the root of a share; a common label then weighs as much as a gene of twice the spread
 _RAREST_SHARE = (
@@ -39,11 +46,13 @@ class Directions:
     """Orthogonal directions in the features' units, strongest first."""
 
     vectors: NDArray[np.float64]
-    """Features x components. The components' finest bands have a mean variance of 1."""
+    """Features x components. The components' rough parts have a mean variance of 1."""
     reliability: NDArray[np.float64]
     """What to multiply each component by for the part of it that chance explains."""
     longest: float
     """The length to which a hyperedge's vector of components is shortened."""
+    cell_noise: NDArray[np.float64]
+    """The variance of each component's noise in a single cell."""
     signal_to_noise: float
     """The variance of the two leading components' structure, over that of their noise in a single cell."""
 
@@ -54,7 +63,7 @@ def feature_units(signals: Signals, sample: Sample, white: WhiteNoise) -> NDArra
     Principal components keep their proportions, or the last would count as much as the first.
     """
     noise = sample.noise()
-    averaged_out = noise**2 / white.in_finest_band * max(0.0, 1 - white.in_hyperedge)
+    averaged_out = mean_squares(sample.rough) / white.in_rough * max(0.0, 1 - white.in_hyperedge)
     variances = np.maximum(mean_squares(sample.fine + sample.smooth) + averaged_out, noise**2)
     genes = signals.is_mean & (noise > 0)
     if _are_components(sample, genes, variances[genes]):
@@ -75,40 +84,39 @@ def compare_with_chance(
 
     The shuffle deals the sample's noise out to the cells of a patch of the tissue, and takes hyperedges' means again.
     """
-    values, fine = _in_units(sample.smooth, sample.fine, units)
-    found, its_error = _strongest_structure(values, fine, white)
+    values, rough = _in_units(sample, units)
+    found, its_error = _strongest_structure(values, rough, white)
 
     patch, n_rows = white.patch, len(white.patch.rows)
     # By rank, and not by row, so that the shuffle does not depend on the order of the sections.
-    order = np.argsort(np.einsum("ij,ij->i", fine, fine))[np.random.default_rng(0).permutation(len(fine))]
-    cells = fine[order[:n_rows]] / np.float32(np.sqrt(white.in_finest_band))
-    values, fine = values[:n_rows], fine[:n_rows]
+    order = np.argsort(np.einsum("ij,ij->i", rough, rough))[np.random.default_rng(0).permutation(len(rough))]
+    cells = rough[order[:n_rows]] / np.float32(np.sqrt(white.in_rough))
+    values, rough = values[:n_rows], rough[:n_rows]
 
     def shuffle(columns: slice, tile: Tile) -> None:
         means, width = patch.mean(tile), columns.stop - columns.start
         values[:, columns] = means[:, :width]
-        fine[:, columns] = (means - patch.smooth(means))[:, :width]
+        rough[:, columns] = smooth_and_rough(patch, means)[1][:, :width]
 
     list(map_tiles(shuffle, stored(cells, cells.shape[1]), patch, n_jobs=n_jobs))
-    by_chance, error = _strongest_structure(values, fine, white)
+    by_chance, error = _strongest_structure(values, rough, white)
     # With few features one shuffle may come out near 0, which says little about the next.
     return found, max(by_chance, error, its_error, 1e-12)
 
 
 def find_directions(
-    smooth: NDArray[np.float32],
-    fine: NDArray[np.float32],
+    sample: Sample,
     units: NDArray[np.float64],
     white: WhiteNoise,
     by_chance: float,
     n_comps: int,
     n_jobs: int | None,
 ) -> Directions:
-    """Return up to `n_comps` directions, from the centred bands Phi_1 and Psi_0 of a sample."""
-    values, fine = _in_units(smooth, fine, units)
+    """Return up to `n_comps` directions, from a sample whose smooth band includes the differences between sections."""
+    values, rough = _in_units(sample, units)
     values -= values.mean(axis=0)
-    total, noise = second_moments(values, n_jobs), second_moments(fine, n_jobs)
-    structure, n = total - white.in_hyperedge / white.in_finest_band * noise, len(units)
+    total, noise = second_moments(values, n_jobs), second_moments(rough, n_jobs)
+    structure, n = total - white.in_hyperedge / white.in_rough * noise, len(units)
     variances, vectors = eigh(structure, subset_by_index=[max(0, n - n_comps), n - 1])
     # Repeated or constant features leave directions that hold only rounding.
     totals = (total @ vectors * vectors).sum(axis=0)
@@ -116,14 +124,15 @@ def find_directions(
     variances, vectors = variances[kept], vectors[:, kept]
     vectors *= np.sign(vectors[np.abs(vectors).round(4).argmax(axis=0), np.arange(len(kept))])
 
-    in_finest_band = (noise @ vectors * vectors).sum(axis=0) + 1e-6 * totals.max() + 1e-30
+    in_rough = (noise @ vectors * vectors).sum(axis=0) + 1e-6 * totals.max() + 1e-30
     typical_length = float(np.median(lengths_of(values @ vectors.astype(np.float32))))
-    scale = 1 / np.sqrt(in_finest_band.mean())
+    scale = 1 / np.sqrt(in_rough.mean())
     return Directions(
         vectors * reciprocal(units)[:, None] * scale,
         np.sqrt((1 - by_chance / variances.clip(by_chance)).clip(_LEAST_VARIANCE_KEPT)),
         (typical_length * (1 + _SLACK / np.sqrt(len(kept))) or np.inf) * scale,
-        float(np.mean((variances / in_finest_band)[:2].clip(0)) * white.in_finest_band),
+        in_rough * scale**2 / white.in_rough,
+        float(np.mean((variances / in_rough)[:2].clip(0)) * white.in_rough),
     )
 
 
@@ -148,36 +157,33 @@ def _are_components(sample: Sample, columns: NDArray[np.bool_], variances: NDArr
     return bool(is_negative.mean() > _SIGNED and np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _IN_ORDER)
 
 
-def _in_units(
-    smooth: NDArray[np.float32], fine: NDArray[np.float32], units: NDArray[np.float64]
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return the hyperedges and their finest band in `units`, the odd ones shortened."""
+def _in_units(sample: Sample, units: NDArray[np.float64]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return the hyperedges and their rough part in `units`, the odd ones shortened."""
     per_unit = reciprocal(units).astype(np.float32)
-    values, fine = smooth * per_unit, fine * per_unit
+    values = sample.smooth * per_unit
     of_smooth = lengths_of(values)
-    values += fine
-    lengths = lengths_of(values)
-    longest = _LONGEST * float(np.median(lengths)) or np.inf
-    factors = shortening(np.maximum(lengths, of_smooth), longest)
+    values += sample.fine * per_unit
+    lengths, rough = lengths_of(values), sample.rough * per_unit
+    factors = shortening(np.maximum(lengths, of_smooth), _LONGEST * float(np.median(lengths)) or np.inf)
     values *= factors
-    fine *= factors
-    return values, fine
+    rough *= factors
+    return values, rough
 
 
 def _strongest_structure(
-    values: NDArray[np.float32], fine: NDArray[np.float32], white: WhiteNoise
+    values: NDArray[np.float32], rough: NDArray[np.float32], white: WhiteNoise
 ) -> tuple[float, float]:
     """Return the largest eigenvalue of the structure's covariance, and its standard error if all is noise.
 
     A few products with the sample give it, where the covariance itself would cost the square of the features.
     """
-    noise_factor = np.float32(white.in_hyperedge / white.in_finest_band)
+    noise_factor = np.float32(white.in_hyperedge / white.in_rough)
     blocks = [np.random.default_rng(0).standard_normal((values.shape[1], _KRYLOV_WIDTH), np.float32)]
     for _ in range(_KRYLOV_STEPS):
-        product = values.T @ (values @ blocks[-1]) - noise_factor * (fine.T @ (fine @ blocks[-1]))
+        product = values.T @ (values @ blocks[-1]) - noise_factor * (rough.T @ (rough @ blocks[-1]))
         blocks.append(np.linalg.qr(product)[0])
     basis = np.linalg.qr(np.hstack(blocks))[0]
-    total, noise = second_moments(values @ basis, 1), noise_factor * second_moments(fine @ basis, 1)
+    total, noise = second_moments(values @ basis, 1), noise_factor * second_moments(rough @ basis, 1)
     n_independent = len(values) * white.in_hyperedge
     error = np.linalg.eigvalsh(noise)[-1] * np.sqrt(2 / n_independent)
     return float(np.linalg.eigvalsh(total - noise)[-1]), float(error)

@@ -94,7 +94,7 @@ def fit_embedding(
     smooth = sample.smooth
     smooth += (sample.section_means - centre - shifts).astype(np.float32)[sample.sections]
     n_context = n_comps // _COMPONENTS_A_CONTEXT
-    found = find_directions(smooth, sample.fine, units, white, by_chance, n_comps - n_context, n_jobs)
+    found = find_directions(sample, units, white, by_chance, n_comps - n_context, n_jobs)
     patterns, strengths, largest_misfit = _fit_patterns(smooth, found.vectors, noise)
     del sample, smooth
 
@@ -103,7 +103,7 @@ def fit_embedding(
     values = _project(signals, found.vectors, centre + shifts, longest, n_local + n_context, n_jobs)
     if neighborhood_size is None:
         scales, weights, variances = weigh_by_structure(
-            tissue, stored(values, n_local), white, found.signal_to_noise, n_jobs
+            tissue, stored(values, n_local), white, found.cell_noise, found.signal_to_noise, n_jobs
         )
     else:
         scales, of_bands = weigh_for_size(white, neighborhood_size)

@@ -81,6 +81,8 @@ class Sample:
     """Hyperedges x features."""
     smooth: NDArray[np.float32]
     """Hyperedges x features."""
+    rough: NDArray[np.float32]
+    """Hyperedges x features; see `smooth_and_rough`."""
     sections: NDArray[np.intp]
     """Each hyperedge's section, in ascending order."""
     section_means: NDArray[np.float64]
@@ -105,10 +107,21 @@ class Sample:
         around = (self.smooth[:, is_count] + self.section_means[:, is_count][self.sections]).clip(0)
         smooth = np.sqrt(around)
         self.fine[:, is_count] = root_of_share((around + self.fine[:, is_count]).clip(0), around) - smooth
+        self.rough[:, is_count] /= 2 * np.maximum(smooth, 1e-6)
         sizes, means = np.bincount(self.sections), self.section_means.copy()
         means[:, is_count] = np.add.reduceat(smooth, np.cumsum(sizes) - sizes) / sizes[:, None]
         self.smooth[:, is_count] = smooth - means[:, is_count][self.sections]
         return replace(self, section_means=means)
+
+
+def smooth_and_rough(section: Section, tile: Tile, part: Any = slice(None)) -> tuple[Tile, Tile]:
+    """Return a `part` of the band Phi_1, and of the second difference, which holds hardly anything but noise.
+
+    A layer two cells thick fills much of the finest band, Psi_0, so that band would overstate the noise.
+    """
+    once = section.mean(tile)
+    twice = section.mean(once)[part]
+    return twice, tile[part] - 2 * once[part] + twice
 
 
 def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
@@ -120,12 +133,12 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
         n = len(section.rows)
         size = min(n, int(np.ceil(share * n)))
         chosen = np.arange(size) * n // size
-        bands, mean = np.empty((2, size, n_features), np.float32), np.empty(n_features)
+        bands, mean = np.empty((3, size, n_features), np.float32), np.empty(n_features)
 
         def keep(columns: slice, tile: Tile) -> None:
             width = columns.stop - columns.start
             mean[columns] = column_means(tile)[:width]
-            smooth = section.smooth(tile)[chosen, :width]
+            smooth, bands[2, :, columns] = smooth_and_rough(section, tile, (chosen, slice(width)))
             bands[0, :, columns] = tile[chosen, :width] - smooth
             bands[1, :, columns] = smooth - mean[columns].astype(np.float32)
 
@@ -136,8 +149,10 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
     parts = signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
     bands, means = zip(*parts, strict=True)
     sections = np.repeat(np.arange(len(bands)), [part.shape[1] for part in bands])
-    fine, smooth = np.concatenate(bands, axis=1)
-    return Sample(fine, smooth, sections, np.stack(means), np.array(list(map(len, signals.tissue.cells))))
+    fine, smooth, rough = np.concatenate(bands, axis=1)
+    return Sample(
+        fine, smooth, rough, sections, np.stack(means), np.array(list(map(len, signals.tissue.cells)))
+    )
 
 
 def sample_size(n_cells: int, n_features: int) -> int:
@@ -147,7 +162,7 @@ def sample_size(n_cells: int, n_features: int) -> int:
 
 def sample_bytes(n_cells: int, n_features: int) -> int:
     """Return the memory that the sample and the matrices made from it take."""
-    return 20 * sample_size(n_cells, n_features) * n_features + 48 * n_features**2
+    return 24 * sample_size(n_cells, n_features) * n_features + 48 * n_features**2
 
 
 def mean_squares(values: NDArray[np.float32]) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from hgw._niches.embed.shifts import technical_shifts
 from hgw._niches.embed.shifts_of_format_1 import shifts_of_format_1
 from hgw._niches.embed.signals import Signals, TileMap, draw_sample
 
-_RIDGE = 0.05  # of the noise in the finest band; a component that the shared features barely show stays small
+_RIDGE = 0.05  # of the noise in a component; a component that the shared features barely show stays small
 _MARGIN = 1.5  # new sections fit a little worse than those that the map was made from
 
 
