@@ -133,15 +133,15 @@ def test_a_section_of_one_cell_leaves_the_others_corrected():
     assert pooled_agreement(adata) > 0.85
 
 
-@pytest.mark.parametrize("batch_key", [None, "section"])
-def test_hundreds_of_small_cores_are_corrected(batch_key):
-    adata = hgw.datasets.simulate_tissue(18_000)
+@pytest.mark.parametrize(("batch_key", "seed"), [(None, 0), (None, 1), ("section", 0)])
+def test_hundreds_of_small_cores_are_corrected(batch_key, seed):
+    adata = hgw.datasets.simulate_tissue(18_000, rng=seed)
     squares = pd.DataFrame(adata.obsm["spatial"] // 150, adata.obs_names).assign(slide=adata.obs["section"])
     adata.obs["core"] = squares.groupby([0, 1, "slide"], observed=True).ngroup().astype("category")
     hgw.tl.niches(adata, library_key="core", batch_key=batch_key, n_clusters=6)
     assert pooled_agreement(adata) > 0.8
     n_shifts = len(np.unique(adata.uns["X_niche"]["section_shifts"], axis=0))
-    assert n_shifts == (3 if batch_key else adata.obs["core"].nunique())
+    assert 3 <= n_shifts <= (3 if batch_key else 0.1 * adata.obs["core"].nunique())
 
 
 def test_the_user_is_told_of_niches_that_belong_to_one_donor_or_repeat_the_sections(caplog):

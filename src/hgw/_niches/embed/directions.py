@@ -1,7 +1,7 @@
 """The combinations of features in which neighbouring cells resemble each other, beyond what chance gives.
 
 The covariance of the hyperedges is that of the tissue's structure plus that of the noise, which their second
-difference shows alone. Their difference is the covariance of the structure, and the directions are its leading eigenvectors.
+difference shows alone. The directions are the leading eigenvectors of what is left when the noise is taken out.
 """
 
 from dataclasses import dataclass

@@ -86,7 +86,11 @@ def fit_embedding(
         raise ValueError("All features are constant, so there are no niches to find.")
     white = WhiteNoise(tissue.patch(sample_size(tissue.n_cells, len(sample.mean)), n_jobs))
     units = feature_units(signals, sample, white)
-    strongest, by_chance = compare_with_chance(sample, units, white, n_jobs)
+    # A shuffle of the cells is only imitated for features that are averages; correlations are not.
+    of_averages = units * (signals.is_mean | signals.is_count)
+    strongest, by_chance = compare_with_chance(
+        sample, of_averages if of_averages.any() else units, white, n_jobs
+    )
 
     sample, units = sample.with_roots(signals.is_count), units_of_roots(units, signals.is_count)
     centre, noise, section_means = sample.mean, sample.noise(), sample.section_means

@@ -4,7 +4,8 @@ Biology moves a batch's mean along the few directions in which features vary tog
 of one layer or type. Technique moves every feature by an amount of its own. The offset is modelled as Gaussian with
 covariance `a S + t I + W / n`: W is the covariance within batches, S is a power of it, in which those few directions
 dominate, and n is the number of independent hyperedges. Each batch gets its own a and t by maximum likelihood, so
-no odd batch spoils the others, and its technical shift is the posterior mean.
+no odd batch spoils the others. Its technical shift is the posterior mean. A small core says too little about
+its shift, so batches that differ by little more than chance are first pooled: the cores of a slide find each other.
 """
 
 import numpy as np
@@ -14,6 +15,11 @@ from hgw._niches.embed.signals import Sample, Signals, reciprocal, second_moment
 
 # With W itself (1), technique passes for biology in small cores; from 2 on, sections cut apart start to lose layers.
 _EMPHASIS = 1.5
+_NOISE_SHARE = 0.75  # of W's eigenvectors, the weakest, are taken to hold no tissue
+# Batches are pooled below this mean squared difference, which is 1 by chance alone. In simulations, cores of one
+# slide that hold different layers reach about 3, and those of different slides start at about 4.5.
+_ALIKE = 4
+_POOLING_PASSES = 3
 _SIZES = np.append(0, np.logspace(-4, 1, 21))  # of a and t, as shares of what would explain the whole offset
 
 
@@ -63,8 +69,9 @@ def _technical_part(
         return np.zeros_like(offsets)
     variances = variances.clip(1e-6 * variances[-1])
     shape = variances**_EMPHASIS / np.mean(variances**_EMPHASIS)
-    technical = offsets @ axes
-    for along, n in zip(technical, n_independent, strict=True):
+    is_noise = variances <= np.quantile(variances, _NOISE_SHARE)
+    pools, technical = _pool(offsets @ axes, n_independent, variances, is_noise)
+    for along, n in zip(technical, np.bincount(pools, n_independent), strict=True):
         sizes = _SIZES * np.mean(along**2)
         technique = sizes[:, None, None]
         totals = technique + sizes[:, None] * shape + variances / n
@@ -72,4 +79,39 @@ def _technical_part(
         # Averaged over a and t by their likelihood, so that a small change in the data is a small change here.
         likelihood = np.exp((deviance.min() - deviance) / 2)
         along *= np.tensordot(likelihood / likelihood.sum(), technique / totals)
-    return technical @ axes.T
+    return (technical @ axes.T)[pools]
+
+
+def _pool(
+    offsets: NDArray[np.float64],
+    sizes: NDArray[np.float64],
+    variances: NDArray[np.float64],
+    is_noise: NDArray[np.bool_],
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Return each batch's pool, and the pools' mean offsets, all along the eigenvectors of W.
+
+    Batches are compared only along those that hold noise, since in the others biology sets them apart.
+
+    From the largest down, each batch joins the nearest pool, or starts one if none is alike. Later passes correct
+    the first choices, which were made when the pools were small.
+    """
+    pools, sums, totals = np.full(len(sizes), -1), np.zeros_like(offsets), np.zeros(len(sizes))
+    for batch in np.tile(np.argsort(-sizes, kind="stable"), _POOLING_PASSES):
+        offset, size = offsets[batch], sizes[batch]
+        if pools[batch] >= 0:
+            sums[pools[batch]] -= size * offset
+            totals[pools[batch]] -= size
+        pools[batch] = -1
+        in_use = np.unique(pools[pools >= 0])
+        held = totals[in_use, None]
+        expected = variances[is_noise] * (1 / size + 1 / held)
+        squares = (offset - sums[in_use] / held)[:, is_noise] ** 2 / expected
+        is_alike = squares.mean(axis=1) < _ALIKE
+        if is_alike.any():  # the likeliest, or a small pool would attract by its uncertainty
+            pools[batch] = in_use[is_alike][(squares + np.log(expected))[is_alike].sum(axis=1).argmin()]
+        else:
+            pools[batch] = np.setdiff1d(np.arange(len(sizes)), in_use)[0]
+        sums[pools[batch]] += size * offset
+        totals[pools[batch]] += size
+    in_use, pools = np.unique(pools, return_inverse=True)
+    return pools, sums[in_use] / totals[in_use, None]
