@@ -3,6 +3,8 @@
 Hyperedges that lie side by side have most members in common. Rows are taken eight at a time, as the leaves of
 a binary tree, and each member is listed at the highest nodes all of whose rows hold it. A row's sum is then
 the sum along its branch. Nothing is ever subtracted, so zeros stay exact and no error builds up.
+
+Small hyperedges, as of one hop, share too little to pay for the tree's branches. All their members stay at the leaves.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +14,10 @@ from numpy.typing import NDArray
 
 from hgw._execution.jit import kernel
 
+_LEAVES = (3, 4, 6, 7, 10, 11, 13, 14)  # the nodes of a group's rows
+_OUTSIDE = "A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again."
 _RECENT_GROUPS = 256  # about as many as a core's own cache still holds the members of
+SMALL_ROW = 9  # members; 97% of the hyperedges of one hop in the plane have no more
 _PREFETCH_LEAD = 64  # members by which fetching runs ahead of summing
 
 
@@ -30,6 +35,7 @@ class Plan(NamedTuple):
     members: NDArray[np.uint32]
     fetch_until: NDArray[np.int64]
     fetches: NDArray[np.uint32]
+    """Empty where all members are at the leaves."""
 
 
 def _nodes_of_masks() -> NDArray[np.int8]:
@@ -54,6 +60,13 @@ def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -
     places[columns] = np.arange(1, len(columns) + 1)
     sizes = pattern.indptr[rows + 1] - pattern.indptr[rows]
     n_groups, n_entries = (len(rows) + 7) // 8, int(sizes.sum(dtype=np.int64))
+    if n_entries <= SMALL_ROW * len(rows):
+        members = np.zeros(n_entries + SMALL_ROW, np.uint32)  # the kernel reads that many for each row
+        _list_members(pattern.indptr, pattern.indices, rows, places, members)
+        of_rows, of_nodes = np.zeros(8 * n_groups, np.int64), np.zeros((n_groups, 15), np.int64)
+        of_rows[: len(rows)] = sizes
+        of_nodes[:, _LEAVES] = of_rows.reshape(-1, 8)
+        return Plan(np.append(0, of_nodes.cumsum()), members, np.empty(0, np.int64), np.empty(0, np.uint32))
     room = Plan(
         np.zeros(15 * n_groups + 1, np.int64),
         np.empty(n_entries, np.uint32),
@@ -81,6 +94,24 @@ def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -
 
 
 @kernel
+def _list_members(
+    indptr: NDArray[np.integer],
+    indices: NDArray[np.integer],
+    rows: NDArray[np.intp],
+    places: NDArray[np.uint32],
+    members: NDArray[np.uint32],
+) -> None:
+    n_members = np.uint64(0)
+    for row in rows:
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            place = places[np.uint64(min(indices[entry], len(places) - 1))]
+            if place == 0:
+                raise ValueError(_OUTSIDE)
+            members[n_members] = place - 1
+            n_members += np.uint64(1)
+
+
+@kernel
 def _fill_plan(
     indptr: NDArray[np.integer],
     indices: NDArray[np.integer],
@@ -103,7 +134,7 @@ def _fill_plan(
                 n_union += masks[place] == 0
                 masks[place] |= 1 << bit
         if masks[0]:
-            raise ValueError("A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again.")
+            raise ValueError(_OUTSIDE)
         for place in union[:n_union]:
             for slot in range(5):
                 node = nodes_of_masks[masks[place], slot]

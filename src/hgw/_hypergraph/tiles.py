@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hgw._execution.jit import kernel
 from hgw._execution.pool import ordered_map, spans
-from hgw._hypergraph.plan import Plan
+from hgw._hypergraph.plan import SMALL_ROW, Plan
 
 WIDTH = 32
 Tile = NDArray[np.floating]
@@ -114,12 +114,32 @@ def sum_members(
     plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, n_jobs: int | None = 1
 ) -> None:
     """Set each row of `out` to its `scale` times the sum of its members' rows of `source`."""
-    n_groups = len(plan.fetch_until)
+    n_groups, add_up = len(plan.node_starts) // 15, _sum_groups if len(plan.fetches) else _sum_leaves
     if n_groups <= _GROUPS_A_TASK:
-        _sum_groups(plan, source, scale, out, 0, n_groups)
+        add_up(plan, source, scale, out, 0, n_groups)
         return
     runs = spans(n_groups, _GROUPS_A_TASK)
-    ordered_map(lambda run: _sum_groups(plan, source, scale, out, run.start, run.stop), runs, n_jobs=n_jobs)
+    ordered_map(lambda run: add_up(plan, source, scale, out, run.start, run.stop), runs, n_jobs=n_jobs)
+
+
+@kernel
+def _sum_leaves(
+    plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, first: int, last: int
+) -> None:
+    """Add as many members for each row, the surplus times 0, so that the processor need not guess where rows end."""
+    starts, members = plan.node_starts, plan.members
+    i = np.uint64(starts[15 * first])
+    for row in range(8 * first, min(8 * last, len(out))):
+        leaf = 15 * (row >> 3) + 3 + 7 * (row >> 2 & 1) + 3 * (row >> 1 & 1) + (row & 1)
+        stop, total = np.uint64(starts[np.uint64(leaf + 1)]), _full(out, 0)
+        for _ in range(SMALL_ROW):
+            total = _add(total, _multiply(_load(source, members[i]), _full(out, i < stop)))
+            i += np.uint64(1)
+        while i < stop:
+            total = _add(total, _load(source, members[i]))
+            i += np.uint64(1)
+        i = stop
+        _store(out, row, _multiply(total, _full(out, scale[np.uint64(row)])))
 
 
 @kernel

@@ -1,9 +1,12 @@
 """Voronoi adjacency in the plane, one cell at a time.
 
-A site's region starts as a large square and is clipped by its bisector with every site that can still reach
-it. Regions are independent, so one large section spreads over all cores, and a tie (four sites on a circle)
-is just a side of no length, which joins nothing.
+Most regions are found by walking once around the site among a few dozen nearby ones, which has no branches to
+mispredict. Where those do not settle it, at borders and gaps, the region starts as a large square and is clipped by
+its bisector with every site that can still reach it. Regions are independent, so one large section spreads over all
+cores, and a tie (four sites on a circle) is just a side of no length, which joins nothing.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +16,11 @@ from hgw._execution.pool import ordered_map, spans
 
 _LEAF = 8  # sites in the smallest bounding box
 _SITES_A_TASK = 2**15
+# These decide only which of the two ways finds a region.
+_MARGIN = 2.9  # around a leaf, in distances between sites; it settles 19 regions in 20 among random points
+_MOST_NEARBY = 128  # a power of two
+_MOST_SIDES = 16
+_NONE = 2**63 - 1
 # A corner of a region, and the site across the side that starts there, all relative to the region's own site.
 _X, _Y, _ACROSS, _ACROSS_X, _ACROSS_Y = range(5)
 
@@ -61,11 +69,19 @@ def _sides(
     """Return pairs, each one's side over its distance, and their number. Sides below `floor` are left out."""
     n, top = len(sites), len(level_starts) - 2
     pairs, sides, found = np.empty((4 * n, 2), np.int32), np.empty(4 * n), 0
-    region, spare = np.empty((n + 4, 5)), np.empty((n + 4, 5))  # a clip adds at most one corner
-    stack = np.empty((top + 2, 2), np.intp)
+    region, spare = np.empty((n + _MOST_SIDES, 5)), np.empty((n + 4, 5))  # a clip adds at most one corner
+    stack, window = np.empty((top + 2, 2), np.intp), np.empty(4)
+    nearby, n_nearby = np.empty((3, _MOST_NEARBY + _LEAF)), 0
 
     for site in range(start, stop):
-        x, y, leaf, corners = sites[site, 0], sites[site, 1], site // _LEAF, 4
+        x, y, leaf = sites[site, 0], sites[site, 1], site // _LEAF
+        if site == start or site % _LEAF == 0:
+            n_nearby = _gather(sites, boxes, level_starts, leaf, reach, stack, window, nearby)
+        corners = _walk_around(x, y, nearby, n_nearby, window, region)
+        if corners:
+            found = _add_sides(region, corners, site, floor, pairs, sides, found)
+            continue
+        corners = 4
         for corner, (dx, dy) in enumerate(((0, 1), (-1, 0), (0, -1), (1, 0))):
             region[corner, _X], region[corner, _Y], region[corner, _ACROSS] = (
                 (dx + dy) * reach,
@@ -108,16 +124,137 @@ def _sides(
                     corners, radius = clipped, 0.0
                     for corner in range(corners):
                         radius = max(radius, 4 * (region[corner, _X] ** 2 + region[corner, _Y] ** 2))
-        for corner in range(corners):
-            other, after = int(region[corner, _ACROSS]), corner + 1 if corner + 1 < corners else 0
-            dx, dy = region[after, _X] - region[corner, _X], region[after, _Y] - region[corner, _Y]
-            side = np.sqrt(
-                (dx * dx + dy * dy) / (region[corner, _ACROSS_X] ** 2 + region[corner, _ACROSS_Y] ** 2)
-            )
-            if other > site and side > floor and found < len(pairs):
-                pairs[found, 0], pairs[found, 1], sides[found] = site, other, side
-                found += 1
+        found = _add_sides(region, corners, site, floor, pairs, sides, found)
     return pairs, sides, found
+
+
+@helper
+def _add_sides(
+    region: NDArray[np.float64],
+    corners: int,
+    site: int,
+    floor: float,
+    pairs: NDArray[np.int32],
+    sides: NDArray[np.float64],
+    found: int,
+) -> int:
+    """Add the pairs of a site with higher ones to the `found` ones, and return their new number."""
+    for corner in range(corners):
+        other, after = int(region[corner, _ACROSS]), corner + 1 if corner + 1 < corners else 0
+        dx, dy = region[after, _X] - region[corner, _X], region[after, _Y] - region[corner, _Y]
+        side = np.sqrt(
+            (dx * dx + dy * dy) / (region[corner, _ACROSS_X] ** 2 + region[corner, _ACROSS_Y] ** 2)
+        )
+        pairs[found, 0], pairs[found, 1], sides[found] = site, other, side
+        found += (other > site) & (side > floor) & (found + 1 < len(pairs))
+    return found
+
+
+@helper
+def _gather(
+    sites: NDArray[np.float64],
+    boxes: NDArray[np.float64],
+    level_starts: NDArray[np.intp],
+    leaf: int,
+    reach: float,
+    stack: NDArray[np.intp],
+    window: NDArray[np.float64],
+    nearby: NDArray[np.float64],
+) -> int:
+    """Set a `window` around a leaf, and list the x, y and number of all sites in it. Return 0 if they are too many."""
+    top = len(level_starts) - 2
+    around = level_starts[min(2, top)] + (
+        leaf >> min(2, top)
+    )  # the four leaves that show how dense the sites are
+    area = (boxes[around, 2] - boxes[around, 0]) * (boxes[around, 3] - boxes[around, 1])
+    margin = _MARGIN * np.sqrt(area / (4 * _LEAF))
+    x0, y0, x1, y1 = (
+        boxes[leaf, 0] - margin,
+        boxes[leaf, 1] - margin,
+        boxes[leaf, 2] + margin,
+        boxes[leaf, 3] + margin,
+    )
+    if max(x1 - x0, y1 - y0) > 2 * reach:
+        return 0
+    window[0], window[1], window[2], window[3] = x0, y0, x1, y1
+    stack[0, 0], stack[0, 1], waiting, count = top, 0, 1, 0
+    while waiting:
+        waiting -= 1
+        level, node = stack[waiting, 0], stack[waiting, 1]
+        if level > 0:
+            for child in range(2 * node, min(2 * node + 2, level_starts[level] - level_starts[level - 1])):
+                box = level_starts[level - 1] + child
+                stack[waiting, 0], stack[waiting, 1] = level - 1, child
+                waiting += (
+                    (boxes[box, 0] <= x1)
+                    & (boxes[box, 2] >= x0)
+                    & (boxes[box, 1] <= y1)
+                    & (boxes[box, 3] >= y0)
+                )
+            continue
+        for other in range(node * _LEAF, min(node * _LEAF + _LEAF, len(sites))):
+            x, y = sites[other, 0], sites[other, 1]
+            nearby[0, count], nearby[1, count], nearby[2, count] = x, y, other
+            count += (x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1)
+        if count > _MOST_NEARBY:
+            return 0
+    while count % 16:  # whole vector registers; no comparison with NaN holds
+        nearby[0, count] = np.nan
+        count += 1
+    return count
+
+
+@helper
+def _walk_around(
+    x: float,
+    y: float,
+    nearby: NDArray[np.float64],
+    n_nearby: int,
+    window: NDArray[np.float64],
+    region: NDArray[np.float64],
+) -> int:
+    """Fill in the region of the site at x, y. Return its corners, or 0 if a site outside the window could cut it.
+
+    The nearest site is a neighbour. From each neighbour p, the next is the q whose bisector meets that of p first.
+    """
+    best = _NONE
+    for i in range(np.uint64(n_nearby)):
+        distance = (nearby[0, i] - x) ** 2 + (nearby[1, i] - y) ** 2
+        best = min(best, _sort_key(distance, i) if distance > 0 else _NONE)
+    if best == _NONE:
+        return 0
+    first = current = best & (_MOST_NEARBY - 1)
+    for side in range(_MOST_SIDES - 1):
+        at_x, at_y, best = nearby[0, current], nearby[1, current], _NONE
+        px, py = at_x - x, at_y - y
+        for i in range(np.uint64(n_nearby)):
+            dx, dy = nearby[0, i] - at_x, nearby[1, i] - at_y
+            turn = px * dy - py * dx
+            key = _sort_key(((px + dx) * dx + (py + dy) * dy) / turn, i)
+            best = min(best, key if turn > 0 else _NONE)
+        if best == _NONE:
+            return 0
+        region[side, _ACROSS], region[side, _ACROSS_X], region[side, _ACROSS_Y] = nearby[2, current], px, py
+        current = best & (_MOST_NEARBY - 1)
+        dx, dy = nearby[0, current] - at_x, nearby[1, current] - at_y
+        along = ((px + dx) * dx + (py + dy) * dy) / (px * dy - py * dx)
+        cx, cy = 0.5 * (px - along * py), 0.5 * (py + along * px)
+        # Only a site within this corner's circle could cut it off.
+        room = min(x + cx - window[0], y + cy - window[1], window[2] - x - cx, window[3] - y - cy)
+        if not np.sqrt(cx * cx + cy * cy) < room:
+            return 0
+        after = 0 if current == first else side + 1
+        region[after, _X], region[after, _Y] = cx, cy
+        if current == first:
+            return side + 1
+    return 0
+
+
+@helper
+def _sort_key(value: float, place: Any) -> Any:
+    """Return an integer that sorts like `value` and ends in its `place`: vector registers find the least of those."""
+    bits = np.float64(value).view(np.int64)
+    return (bits ^ (bits >> 63 & _NONE)) & -_MOST_NEARBY | np.int64(place)
 
 
 @helper
