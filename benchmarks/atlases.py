@@ -10,8 +10,10 @@ import argparse
 import multiprocessing
 import time
 import warnings
+import zlib
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import anndata as ad
@@ -24,7 +26,7 @@ from peers import PEERS, quietly
 GB = 1e9
 CELLS_A_SECTION = 29_000  # as in SEA-AD
 NICHES = {"library_key": "section", "labels": "Subclass"}
-STEPS = ["lift_hypergraph", "niche_features", "niche_embedding", "niche_clusters"]
+STEPS = ["store_lift", "store_features", "store_embedding", "niche_clusters"]
 
 
 def atlas_file(folder, n_cells, n_sections=None, n_genes=140, suffix="h5ad"):
@@ -86,42 +88,66 @@ def stopwatch(times, name):
     times[name] = time.perf_counter() - start
 
 
-def timed_niches(adata, n_clusters=6):
+def timed_niches(adata, n_clusters=6, **options):
     """Run `tl.niches`, and return its time and that of each step."""
-    hgw.tl.niches(hgw.datasets.simulate_tissue(2000), **NICHES, n_clusters=2)  # imports, loads the kernels
     module, times = hgw.tl._niches, {}
 
     def with_clock(name, step):
         def run(*arguments, **options):
-            cpu = time.process_time()
             with stopwatch(times, name):
-                step(*arguments, **options)
-            if name == "lift_hypergraph":
-                times["cores in the lift"] = (time.process_time() - cpu) / times[name]
+                return step(*arguments, **options)
 
         return run
 
     clocks = {name: with_clock(name, getattr(module, name)) for name in STEPS}
+    cpu = time.process_time()
     with patch.multiple(module, **clocks), stopwatch(times, "seconds"):
-        hgw.tl.niches(adata, **NICHES, n_clusters=n_clusters)
-    return times
+        hgw.tl.niches(adata, **NICHES, n_clusters=n_clusters, **options)
+    return {**times, "CPU seconds": time.process_time() - cpu}
+
+
+def warm_up():
+    """Import, and load the kernels."""
+    hgw.tl.niches(hgw.datasets.simulate_tissue(2000), **NICHES, n_clusters=2)
+
+
+def checksum(adata):
+    return zlib.crc32(adata.obs["niche"].cat.codes.to_numpy().tobytes())
 
 
 def in_memory(path, n_clusters=6):
-    adata = ad.read_h5ad(path)
-    return {"input GB": path.stat().st_size / GB, **timed_niches(adata, n_clusters), "peak GB": peak_gb()}
+    warm_up()
+    adata = ad.read_zarr(path) if path.suffix == ".zarr" else ad.read_h5ad(path)
+    row = {"input GB": adata.__sizeof__() / GB, **timed_niches(adata, n_clusters), "peak GB": peak_gb()}
+    return {**row, "labels": checksum(adata)}
 
 
-def on_cluster(path):
+def on_cluster(path, n_clusters=6):
+    """The driver's figures include the scheduler, which runs in its process, and reading `obs`."""
     from distributed import Client, LocalCluster
 
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, memory_limit="4GB", **options) as cluster, Client(cluster) as client:
-        workers = set(client.nthreads())
-        times = timed_niches(ad.experimental.read_lazy(path))
-        assert set(client.nthreads()) == workers, "a worker was restarted"
-        peaks = list(client.run(peak_gb).values())
-    return {**times, "driver GB": peak_gb(), "worker GB": max(peaks), "peak GB": peak_gb() + sum(peaks)}
+    warm_up()
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, memory_limit="4GB", **options) as cluster,
+        Client(cluster) as client,
+        TemporaryDirectory(dir=path.parent) as folder,
+    ):
+        client.gather([client.submit(warm_up, workers=worker, pure=False) for worker in client.nthreads()])
+        adata, before = ad.experimental.read_lazy(path), client.run(time.process_time)
+        row = timed_niches(adata, n_clusters, zarr_store=Path(folder) / "niches.zarr")
+        after, peaks = client.run(time.process_time), list(client.run(peak_gb).values())
+    assert after.keys() == before.keys(), "a worker was restarted"
+    driver, workers = row["CPU seconds"], sum(after.values()) - sum(before.values())
+    return row | {
+        "CPU seconds": driver + workers,
+        "driver's % of CPU": 100 * driver / (driver + workers),
+        "driver GB": peak_gb(),
+        "driver's bytes a cell": peak_gb() * GB / adata.n_obs,
+        "worker GB": max(peaks),
+        "peak GB": peak_gb() + sum(peaks),
+        "labels": checksum(adata),
+    }
 
 
 def peer(name, path):
@@ -154,7 +180,11 @@ def wide(arguments):
 
 
 def cluster(arguments):
-    show({"10 million": isolated(on_cluster, atlas_file(arguments.folder, 10_000_000, suffix="zarr"))})
+    path = atlas_file(arguments.folder, arguments.cells, suffix="zarr")
+    rows = {"in memory": isolated(in_memory, path, None), "on Dask": isolated(on_cluster, path, None)}
+    assert rows["in memory"].pop("labels") == rows["on Dask"].pop("labels"), "the labels differ"
+    print(f"Dask takes {rows['on Dask']['seconds'] / rows['in memory']['seconds']:.2f}x the time in memory")
+    show(rows)
 
 
 def after_niches(path, folder):
@@ -235,6 +265,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--folder", type=Path, required=True, help="for the atlases and the figures")
     parser.add_argument("--cap", type=float, default=8, help="the gigabytes at which a peer is stopped")
+    parser.add_argument("--cells", type=int, default=10_000_000, help="for the part `cluster`")
     arguments = parser.parse_args()
     arguments.folder.mkdir(exist_ok=True)
     for part in arguments.parts:

@@ -1,11 +1,16 @@
 """An ordered map over the user's Dask cluster. We use a `Client` that exists, and never start one."""
 
 import importlib
+import pickle
 import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
+from uuid import uuid4
+
+from hgw._execution.memory import reusing_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,14 +53,17 @@ def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> I
 
     Each task carries all that it needs. Scattered data would be lost with a worker; a task is simply run again.
     """
+    import cloudpickle
+
     waiting: deque[Any] = deque()
-    n_threads = count_threads(client)
+    n_threads, pickled_task = count_threads(client), cloudpickle.dumps(task)
     try:
         for item in items:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                # Wrapped like this, Dask does not look inside the item for arrays to compute first.
-                waiting.append(client.submit(_Call(task, item), pure=False))
+                # As bytes, the scheduler passes them on unopened, and Dask computes no array in the item first.
+                call = partial(_run_pickled, pickled_task, cloudpickle.dumps(item))
+                waiting.append(client.submit(call, key=f"hgw-{uuid4().hex}"))
             if len(waiting) > 2 * n_threads:
                 n_threads = count_threads(client)  # a cluster may grow
                 yield waiting[0].result()
@@ -67,11 +75,6 @@ def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> I
         client.cancel(list(waiting))
 
 
-class _Call:
-    __name__ = "hgw"
-
-    def __init__(self, task: Callable[[Any], Any], item: Any) -> None:
-        self._task, self._item = task, item
-
-    def __call__(self) -> Any:
-        return self._task(self._item)
+def _run_pickled(task: bytes, item: bytes) -> Any:
+    with reusing_memory():
+        return pickle.loads(task)(pickle.loads(item))

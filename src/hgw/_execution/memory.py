@@ -1,8 +1,11 @@
-"""Refusing a result that cannot fit, before any of it is allocated."""
+"""Refusing a result that cannot fit, before any of it is allocated, and reusing memory on Dask's workers."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -13,6 +16,9 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # By the controller that a line of /proc/self/cgroup names, which is none in version 2: the file with the limit, and
 # the entry of `memory.stat` for what is in use. That leaves out cached files, which the kernel gives up at need.
 _CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's `mallopt`
+_MAPPED_FROM = 2**17  # bytes; glibc's default, which stays fixed once a trim threshold is set
+_REUSED_UP_TO = 2**25  # bytes; what glibc raises that to by itself otherwise
 
 
 def available_bytes() -> float:
@@ -30,6 +36,28 @@ def require_memory(n_bytes: float, *, what: str, way_out: str) -> None:
             f"{what} would take about {n_bytes / 2**30:,.1f} GiB, and {available / 2**30:,.1f} GiB of memory "
             f"are free. {way_out} To try anyway, set the environment variable {_OVERRULE}=inf."
         )
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Let freed arrays be reused within a task, and hand their memory back to the system after it.
+
+    Dask starts its workers with `MALLOC_TRIM_THRESHOLD_`, under which every array over 128 kB is fresh memory from
+    the system. For our tiles that takes longer than the arithmetic.
+    """
+    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, _REUSED_UP_TO)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_UP_TO)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
+        libc.mallopt(_M_TRIM_THRESHOLD, int(threshold))
+        libc.malloc_trim(0)
 
 
 def _parse_size(text: str) -> float:

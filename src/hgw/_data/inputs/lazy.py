@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from anndata import AnnData
+from anndata import AnnData, settings
 
 from hgw._execution.cluster import is_dask
 
@@ -11,7 +11,9 @@ from hgw._execution.cluster import is_dask
 def load_annotations(adata: AnnData) -> None:
     """Read `obs`, `var` and `uns` into memory, in place. The matrices stay where they are."""
     if hasattr(adata.obs, "to_memory"):
-        adata.obs, adata.var, adata.uns = loaded(adata.obs), loaded(adata.var), loaded(adata.uns)
+        # anndata would sort each column several times to drop unused categories, which `read_zarr` keeps.
+        with settings.override(remove_unused_categories=False):
+            adata.obs, adata.var, adata.uns = loaded(adata.obs), loaded(adata.var), loaded(adata.uns)
 
 
 def lazy_expression(adata: AnnData) -> Any | None:
