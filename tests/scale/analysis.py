@@ -1,9 +1,13 @@
 """One analysis that is run on every kind of input."""
 
 import numpy as np
+import pandas as pd
 from numpy.testing import assert_array_equal
 
 import hgw
+from hgw._data.inputs.lazy import loaded
+
+NICHES = {"library_key": "section", "labels": "Subclass", "n_clusters": 5}
 
 
 def analyse(adata, library_key="section"):
@@ -12,6 +16,16 @@ def analyse(adata, library_key="section"):
     hgw.tl.hyperedge_wavelets(adata, use_rep="all", scales=(0, 2))
     hgw.tl.niches(adata, library_key=library_key, labels="Subclass", n_clusters=5)
     return adata
+
+
+def assert_same_niches(adata, expected):
+    assert_array_equal(adata.obsm["X_niche"], expected.obsm["X_niche"])
+    for key in ("niche", "niche_confidence", "niche_leaf"):
+        assert_array_equal(np.asarray(adata.obs[key]), np.asarray(expected.obs[key]))
+    for key, matrix in expected.obsp.items():
+        assert (loaded(adata.obsp[key]) != matrix).nnz == 0
+    pd.testing.assert_frame_equal(adata.uns["hypergraph"]["sections"], expected.uns["hypergraph"]["sections"])
+    assert adata.uns["niche"]["fingerprint"] == expected.uns["niche"]["fingerprint"]
 
 
 def assert_same_results(adata, expected):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hgw
 from oracles import slots
-from scale.analysis import analyse, assert_same_results
+from scale.analysis import NICHES, analyse, assert_same_niches, assert_same_results
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
@@ -47,6 +47,16 @@ def test_two_workers_give_the_results_in_memory(client, lazy, expected, tmp_path
     hgw.tl.niche_features(lazy, labels="Class", store=False)
     hgw.tl.hyperedge_wavelets(lazy, scales=(0, 2), zarr_store=tmp_path / "w.zarr")
     assert_array_equal(lazy.obsm["X_wavelets"], expected.obsm["X_wavelets"])
+
+
+def test_the_driver_neither_lifts_nor_diffuses_sections(client, lazy, expected, monkeypatch):
+    def refuse(*_, **__):
+        raise AssertionError("on the driver")
+
+    for name in ("lift._search", "sections.Section.surround"):
+        monkeypatch.setattr(f"hgw._hypergraph.{name}", refuse)
+    hgw.tl.niches(lazy, **NICHES)
+    assert_same_niches(lazy, expected)
 
 
 def test_transfer_runs_on_the_workers(client, lazy, interleaved, expected):
@@ -101,9 +111,9 @@ def test_a_killed_worker_and_then_a_single_one_change_nothing(client, lazy, expe
         lazy, tmp_path / "reads", lambda: os._exit(1) if os.getpid() != driver else sys.exit("on the driver")
     )
     before = set(client.run(os.getpid).values())
-    hgw.tl.niches(lazy, library_key="section", labels="Subclass", n_clusters=5)
+    hgw.tl.niches(lazy, **NICHES, zarr_store=tmp_path / "niches.zarr")
     assert not before <= set(client.run(os.getpid).values())
-    assert_array_equal(lazy.obsm["X_niche"], expected.obsm["X_niche"])
+    assert_same_niches(lazy, expected)
     client.retire_workers(list(client.nthreads())[1:])
     assert len(client.nthreads()) == 1
     hgw.tl.niches(lazy, library_key="section", labels="Subclass", n_clusters=5)

@@ -181,7 +181,8 @@ def read_level(adata: AnnData, key: str) -> Labels:
     known = labels.codes >= 0
     if not known.any():
         raise ValueError(f"`labels`: `obs[{key!r}]` is missing for every cell.")
-    entries = (np.ones(known.sum(), np.float32), labels.codes[known], np.append(0, np.cumsum(known)))
+    starts = np.cumsum(np.append(False, known), dtype=np.int32)
+    entries = (np.ones(known.sum(), np.float32), labels.codes[known], starts)
     shares = sparse.csr_array(entries, shape=(adata.n_obs, len(labels.categories)))
     return Labels(key, labels.categories.to_numpy(dtype=str), shares)
 
