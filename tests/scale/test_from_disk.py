@@ -61,6 +61,17 @@ def test_one_large_section_is_read_in_blocks_of_columns(interleaved, tmp_path, r
     assert 0 < max(reads) < interleaved.X.size * 0.8
 
 
+def test_blocks_of_columns_keep_their_own_markers_factors(interleaved):
+    adata = interleaved[:500].copy()
+    adata.X = np.float32(np.random.default_rng(0).lognormal(size=adata.shape) * np.arange(10, 80))
+    hgw.pp.lift_hypergraph(adata, 1, library_key=False)
+    in_memory = hgw.tl.niche_features(adata, copy=True)
+    assert in_memory.uns["niche_features"]["values"] == "intensities"
+    adata.X = da.from_array(adata.X)
+    hgw.tl.niche_features(adata)
+    assert_array_equal(adata.obsm["niche_features"], in_memory.obsm["niche_features"])
+
+
 @pytest.mark.parametrize("how", ["backed sparse", "lazy"])
 def test_query_and_reference_may_both_stay_on_disk(interleaved, expected, how, tmp_path):
     (tmp_path / "reference").mkdir()

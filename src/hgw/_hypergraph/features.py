@@ -32,7 +32,7 @@ class PerColumn:
 
     def narrowed(self, columns: slice) -> "PerColumn":
         """Keep some of the features."""
-        return replace(self, source=replace(self.source, columns=self.source.columns[columns]))
+        return replace(self, source=self.source.of_columns(columns))
 
     def open(self, section: Section) -> TileMaker:
         """Return a function from up to 32 of the features to a new tile of them."""
@@ -55,9 +55,7 @@ class PairCorrelations:
     def narrowed(self, columns: slice) -> "PairCorrelations":
         """Keep some of the features."""
         used, places = np.unique(self.pairs[columns], return_inverse=True)
-        return PairCorrelations(
-            replace(self.source, columns=self.source.columns[used]), places.reshape(-1, 2)
-        )
+        return PairCorrelations(self.source.of_columns(used), places.reshape(-1, 2))
 
     def open(self, section: Section) -> TileMaker:
         """Return a function from up to 32 of the features to a new tile of them."""

@@ -39,6 +39,11 @@ class Source:
             return replace(self._holding(rows), rescaling=rescaling)
         return replace(self, rescaling=rescaling, rows=rows if self.rows is None else self.rows[rows])
 
+    def of_columns(self, positions: slice | NDArray[np.intp]) -> Self:
+        """Keep the columns at these positions of `columns`."""
+        rescaling = self.rescaling and self.rescaling.of_columns(positions)
+        return replace(self, columns=self.columns[positions], rescaling=rescaling)
+
     def loaded(self) -> Self:
         """Return the same values in memory."""
         if in_memory(self.matrix):
