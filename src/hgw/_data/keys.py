@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 SPATIAL = "spatial"
 SECTION = "section"
+INPUT = "input"
+ORIGINAL_ID = "original_id"
 UNIT = "spatial_unit"
 PIXEL_SIZE = "spatial_pixel_size"
 OBSERVATION = "spatial_observation"

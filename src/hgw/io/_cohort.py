@@ -17,7 +17,6 @@ from hgw._data.inputs.expression import open_expression
 from hgw._data.inputs.values import Values, describe_values
 from hgw._execution.memory import require_memory
 from hgw.io._columns import fold
-from hgw.io._matrix import ORIGINAL_ID, SECTION
 from hgw.io._rows import SUFFIXES
 from hgw.io._sections import section_images
 
@@ -53,17 +52,17 @@ def make_names_unique(adata: AnnData) -> None:
     if adata.obs_names.has_duplicates:
         _keep_ids(adata)
         by_section = pd.Index(
-            np.asarray(adata.obs[SECTION]).astype(object) + ": " + adata.obs_names.to_numpy(object)
+            np.asarray(adata.obs[keys.SECTION]).astype(object) + ": " + adata.obs_names.to_numpy(object)
         )
-        is_enough = adata.obs[SECTION].notna().all() and by_section.is_unique
+        is_enough = adata.obs[keys.SECTION].notna().all() and by_section.is_unique
         adata.obs_names = (
             by_section if is_enough else make_index_unique(pd.Index(adata.obs_names, dtype=object))
         )
 
 
 def _keep_ids(adata: AnnData) -> None:
-    if ORIGINAL_ID not in adata.obs:
-        adata.obs[ORIGINAL_ID] = adata.obs_names.to_numpy(object)
+    if keys.ORIGINAL_ID not in adata.obs:
+        adata.obs[keys.ORIGINAL_ID] = adata.obs_names.to_numpy(object)
 
 
 def respell(inputs: Sequence[AnnData], *, genes: bool) -> None:

@@ -12,10 +12,11 @@ import anndata as ad
 import pandas as pd
 from anndata import AnnData
 
+from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw.io._files import decoding, temporary_copy
 from hgw.io._instruments import INSTRUMENTS, Instrument, read_run
-from hgw.io._matrix import FEATURE_TYPES, SECTION, STAIN
+from hgw.io._matrix import FEATURE_TYPES, STAIN
 from hgw.io._roles import TableOptions
 from hgw.io._table import read_pair
 from hgw.io._tenx import IMAGE_FILES, add_image_files
@@ -207,5 +208,5 @@ def _read_steinbock(
     adata = ad.concat(images, label="image", uns_merge="same")
     adata.var[FEATURE_TYPES] = STAIN
     if options.split_images:
-        adata.obs[SECTION] = pd.Categorical(adata.obs["image"])
+        adata.obs[keys.SECTION] = pd.Categorical(adata.obs["image"])
     return adata

@@ -13,7 +13,7 @@ from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.labels import read_labels
 from hgw.io._columns import ROW_NUMBERS, fold, is_label
-from hgw.io._matrix import INPUT, SECTION, describe_space
+from hgw.io._matrix import describe_space
 from hgw.io._roles import counts_rows
 from hgw.io._values import looks_numeric
 
@@ -147,7 +147,7 @@ def add_samples(adata: AnnData, sheet: pd.DataFrame) -> None:
     """Add the columns of a table with a row for each donor, section or input."""
     unique = [name for name in sheet if sheet[name].is_unique]
     pairs = [(key, column) for key in unique for column in adata.obs if fold(column) == fold(key)]
-    pairs += [(key, column) for key in unique for column in (SECTION, INPUT) if column in adata.obs]
+    pairs += [(key, column) for key in unique for column in (keys.SECTION, keys.INPUT) if column in adata.obs]
     gaps = []
     for key, column in pairs:
         labels = read_labels(adata, column, "samples", allow_missing=True)

@@ -12,8 +12,6 @@ from scipy import sparse
 from hgw._data import keys
 from hgw._execution.memory import require_memory
 
-SECTION, INPUT, ORIGINAL_ID = keys.SECTION, "input", "original_id"
-"""The columns of `obs` that reading writes."""
 FEATURE_TYPES, STAIN = "feature_types", "Protein Expression"
 """The column of `var`, and its value for intensities, as 10x Genomics names them."""
 _DENSE_ABOVE = 0.5  # where CSR takes more memory than an array

@@ -17,7 +17,6 @@ from hgw._data.inputs.space import LibraryKey, combined_sections, find_layout, r
 from hgw._data.records import all_records
 from hgw.io._columns import find, fold
 from hgw.io._joins import agree
-from hgw.io._matrix import INPUT, SECTION
 from hgw.io._stores import place_cells
 
 _log = logging.getLogger("hgw")
@@ -36,8 +35,8 @@ def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool
     """Return the sections of one input, and take its global coordinates if its own are local to fields of view."""
     names = [str(name) for name in adata.obs]
     if library_key is None:
-        alike = [name for name in names if fold(name) in (SECTION, "sectionid")]
-        known = region_columns(adata) or ([SECTION] if SECTION in names else alike[:1])
+        alike = [name for name in names if fold(name) in (keys.SECTION, "sectionid")]
+        known = region_columns(adata) or ([keys.SECTION] if keys.SECTION in names else alike[:1])
     else:
         known = [names[find("library_key", library_key, names)]] if library_key else []
     columns = known
@@ -72,16 +71,16 @@ def label_sections(inputs: Mapping[str, AnnData], found: Sequence[Sections]) -> 
     all_names = [name for labels in own for name in labels.categories]
     are_shared = len(set(all_names)) < len(all_names)
     for (name, adata), sections, labels in zip(inputs.items(), found, own, strict=True):
-        if sections.columns not in ([], [SECTION]):
+        if sections.columns not in ([], [keys.SECTION]):
             _log.info("%s: took the sections from %s.", name, listing(sections.columns))
         old_names = labels.categories
         if are_shared and sections.columns:
             labels = labels.rename_categories([f"{name}: {one}" for one in old_names])
         _rename_images(adata, dict(zip(old_names, labels.categories, strict=True)))
-        if sections.columns != [SECTION] or len(inputs) > 1:
-            _put(adata, SECTION, labels)
+        if sections.columns != [keys.SECTION] or len(inputs) > 1:
+            _put(adata, keys.SECTION, labels)
         if len(inputs) > 1:
-            _put(adata, INPUT, _constant(name, adata))
+            _put(adata, keys.INPUT, _constant(name, adata))
 
 
 def _rename_images(adata: AnnData, names: Mapping[str, str]) -> None:
@@ -97,7 +96,7 @@ def _rename_images(adata: AnnData, names: Mapping[str, str]) -> None:
 def section_images(adata: AnnData) -> dict[str, object]:
     """Return the entries of scanpy's `uns["spatial"]` that belong to sections, under the names of these."""
     libraries = read_libraries(adata)
-    sections = [keys.library_name(name) for name in pd.unique(adata.obs[SECTION].dropna())]
+    sections = [keys.library_name(name) for name in pd.unique(adata.obs[keys.SECTION].dropna())]
     if len(libraries) == len(sections) == 1:
         return dict.fromkeys(sections, *libraries.values())
     return {name: libraries[name] for name in sections if name in libraries}

@@ -14,12 +14,13 @@ import pyarrow as pa
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from hgw._data import keys
 from hgw._data.inputs.arguments import listing
 from hgw.io import _columns as columns
 from hgw.io import _layouts as layouts
 from hgw.io._files import naming
 from hgw.io._joins import add_cells, id_columns
-from hgw.io._matrix import FEATURE_TYPES, SECTION, STAIN, assemble, stack, thin
+from hgw.io._matrix import FEATURE_TYPES, STAIN, assemble, stack, thin
 from hgw.io._roles import FEWEST_IDS, Roles, TableOptions, assign_roles, refuse_odd_columns
 from hgw.io._rows import Block, Table, open_table
 from hgw.io._values import MISSING, NumberReader, as_annotation, as_names, as_text, looks_numeric
@@ -291,11 +292,11 @@ def _annotations(table: Table, roles: Roles, scan: _Scan, options: TableOptions)
     values = {place: column for place, column in values.items() if place not in empty}
     stored = columns.storable(names[place] for place in values)
     obs = pd.DataFrame(dict(zip(stored, values.values(), strict=True)), index=pd.RangeIndex(scan.n_rows))
-    if options.split_images and SECTION not in map(columns.fold, stored):
+    if options.split_images and keys.SECTION not in map(columns.fold, stored):
         images = [place for pattern in roles.layout.images for place in layouts.matching(pattern, names)]
         images = [place for place in images if place in values and not pd.isna(values[place]).any()]
         if several := [place for place in images if len(pd.unique(values[place])) > 1]:
-            obs[SECTION] = _as_sections(values[several[0]])
+            obs[keys.SECTION] = _as_sections(values[several[0]])
             _log.info("Took the sections from %r.", names[several[0]])
     if roles.ids is not None:
         name = columns.storable([names[roles.ids]])[0] if names[roles.ids] else ""

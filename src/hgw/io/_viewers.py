@@ -21,12 +21,11 @@ from hgw._data.inputs.containers import Data, get_table
 from hgw._data.niches.clusters import read_ordered_niches
 from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.spatialdata.polygons import outline_niches, section_names
-from hgw.io._matrix import ORIGINAL_ID
 from hgw.io._spreadsheets import as_text
 
 # Where readers keep a run's own ids, when those are not the names of the cells. spatialdata-io's column comes
 # before ours, which then has only the numbers of its rows.
-_ID_COLUMNS = ("cell_id", ORIGINAL_ID)
+_ID_COLUMNS = ("cell_id", keys.ORIGINAL_ID)
 
 
 def write_xenium_explorer(
