@@ -149,23 +149,22 @@ def test_sections_laid_side_by_side_and_fields_that_the_user_names_stay_sections
     assert (params["library_key"], params["spatial_key"]) == ("part", "spatial")
 
 
-def test_images_are_told_apart_within_the_groups_that_the_user_names(caplog):
+def test_the_user_is_warned_of_images_within_the_sections_that_they_name(caplog, tmp_path):
     table = stack(np.random.default_rng(0), [400] * 6)
     patient, roi = np.divmod(np.rint(table.pop("Q") * 10).astype(int).to_numpy(), 2)
     adata = cells_at(table[["x", "y"]].to_numpy(), who=patient, where=roi)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
     hgw.pp.lift_hypergraph(adata, library_key="who")
-    assert "6 groups of `obs['who']` and `obs['where']`" in caplog.text
-    assert n_pieces(adata) == 6
-    adata.obs["section"] = adata.obs["who"]
-    hgw.pp.lift_hypergraph(adata, library_key="section")
-    assert len(adata.uns["hypergraph"]["sections"]) == 3
+    read = hgw.io.read(tmp_path / "cells.h5ad", library_key="who")
+    assert caplog.text.count("told apart by 'who', 'where'") == 2
+    assert len(adata.uns["hypergraph"]["sections"]) == read.obs["section"].nunique() == 3
 
 
-def test_neither_a_name_nor_a_regular_pattern_overrules_the_user():
+def test_neither_a_name_nor_a_regular_pattern_brings_that_warning(caplog):
     row, column = np.indices((40, 40)).reshape(2, -1)
     squares = cells_at(np.column_stack([row, column]), glass=0 * row, square=(row + column) % 2)
     rng = np.random.default_rng(0)
     scattered = cells_at(rng.random((1600, 2)), glass=0 * row, batch=rng.integers(0, 2, 1600))
     for adata in (squares, scattered):
         hgw.pp.lift_hypergraph(adata, library_key="glass")
-        assert adata.uns["hypergraph"]["params"]["library_key"] == "glass"
+    assert "on top of each other" not in caplog.text

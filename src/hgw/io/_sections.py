@@ -12,7 +12,7 @@ from hgw._data import keys
 from hgw._data.drawing import read_libraries
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.labels import read_labels
-from hgw._data.inputs.sections import stacked_columns
+from hgw._data.inputs.sections import stacked_columns, warn_of_stacking
 from hgw._data.inputs.space import LibraryKey, combined_sections, find_layout, read_points, region_columns
 from hgw._data.records import all_records
 from hgw.io._columns import find, fold
@@ -45,9 +45,10 @@ def find_sections(adata: AnnData, library_key: LibraryKey, *, is_one_slide: bool
         layout = find_layout(adata, known[0] if known else library_key)
         if layout.spatial_key != keys.SPATIAL:
             place_cells(adata, [layout.spatial_key])
-        columns = list(layout.columns)
-        if known and library_key is None:  # the user did not name them, so less evidence splits them further
-            columns = stacked_columns(adata.obs, layout.points, known)
+        if library_key is None:
+            columns = stacked_columns(adata.obs, layout.points, known) if known else list(layout.columns)
+        elif library_key:
+            warn_of_stacking(adata.obs, layout.points, known[0])
     if len(columns) == 1:
         return Sections(columns, read_labels(adata, columns[0], "library_key", allow_missing=True))
     return Sections(columns, combined_sections(adata, columns))

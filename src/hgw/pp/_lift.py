@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy.sparse import SparseEfficiencyWarning
 
@@ -15,6 +16,7 @@ from hgw._data import keys, kinds
 from hgw._data.inputs.arguments import check_choice, check_integer
 from hgw._data.inputs.containers import Data, editing
 from hgw._data.inputs.lazy import lazy_expression
+from hgw._data.inputs.sections import warn_of_stacking
 from hgw._data.inputs.space import Layout, LibraryKey, find_layout, read_graph, read_points
 from hgw._data.inputs.stored_graph import check_sections_apart, default_graph
 from hgw._data.niches.hypergraph import write_hypergraph
@@ -60,8 +62,7 @@ def lift_hypergraph(
         The number of hops. With a Voronoi graph in the plane, 1, 2 and 3 give about 7, 20 and 43 cells.
     library_key
         The column of `obs` that names each cell's section. By default, images that lie on top of each other are
-        found by their geometry, whatever their column is called, and a message names it. They are also told
-        apart within the groups of a column that you name, unless that is `"section"`. `False` says that all
+        found by their geometry, whatever their column is called, and a message names it. `False` says that all
         cells are one piece of tissue.
     graph
         `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`, which is symmetrised
@@ -143,7 +144,7 @@ def store_lift(
     k = check_integer("k", k, 1, 2**31)
     check_size(adata.n_obs)
     layout = find_layout(adata, library_key, spatial_key)
-    _report_layout(layout, library_key, spatial_key)
+    _report_layout(adata.obs, layout, library_key, spatial_key)
     graph = default_graph(adata, layout) if graph is None else graph
     check_choice("graph", graph, [*BUILT_GRAPHS, *adata.obsp])
     connect = _connector(graph, n_neighbors, radius, n_jobs)
@@ -188,18 +189,15 @@ def store_lift(
         )
 
 
-def _report_layout(layout: Layout, library_key: LibraryKey, spatial_key: str) -> None:
+def _report_layout(obs: pd.DataFrame, layout: Layout, library_key: LibraryKey, spatial_key: str) -> None:
     """Tell the user what was found and not given."""
     if layout.spatial_key != spatial_key:
         _log.warning(
             f"`obsm[{spatial_key!r}]` is local to each field of view, so the global coordinates in "
             f"`obsm[{layout.spatial_key!r}]` are used."
         )
-    if library_key and layout.columns != (library_key,):
-        _log.warning(
-            f"Images lie on top of each other within the groups of `obs[{library_key!r}]`, so the "
-            f"{len(layout.sections.categories):,} groups of {layout.source} are taken for the sections."
-        )
+    if library_key and library_key != keys.SECTION:  # `io.read` writes that one, and has looked already
+        warn_of_stacking(obs, layout.points, library_key)
     if library_key is None and layout.columns:
         _log.warning(
             f"The {len(layout.sections.categories):,} groups of {layout.source} are taken for separate sections. "

@@ -1,5 +1,6 @@
 """Which columns of a table of cells tell stacked images apart."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from hgw._data.inputs.arguments import listing
 from hgw._hypergraph.stacking import Surroundings
 
 # What images and their sources are called, the likeliest first. A name only breaks ties, and speaks where geometry
@@ -37,6 +39,7 @@ _FEW_GROUPS = 8
 _FEWEST_CELLS_A_GROUP = 2
 # Pairs of columns are tried among this many, the likeliest.
 _MOST_PAIRED_COLUMNS = 8
+_log = logging.getLogger("hgw")
 
 
 def stacked_columns(
@@ -47,7 +50,7 @@ def stacked_columns(
     One is usual. It takes two where, say, images are numbered within patients. The columns `within` are known to
     separate images, and are among those returned unless another makes them redundant.
 
-    To overrule the user takes `strict` evidence: the groups' cells must collide, and no name can speak for them.
+    To contradict the user takes `strict` evidence: the groups' cells must collide, and no name can speak for them.
     """
     columns = list(within)
     if points is None or len(points) < 2:
@@ -57,6 +60,16 @@ def stacked_columns(
             return further
         columns += further
     return columns
+
+
+def warn_of_stacking(obs: pd.DataFrame, points: NDArray[np.float64] | None, library_key: str) -> None:
+    """Tell the user if the sections that they named hold several images, as those of a patient may."""
+    columns = stacked_columns(obs, points, [library_key], strict=True)
+    if columns != [library_key]:
+        _log.warning(
+            f"Images lie on top of each other within the groups of {library_key!r}, so their cells will be taken "
+            f"for neighbours. Leave out `library_key` to have them told apart by {listing(columns)}."
+        )
 
 
 def group_codes(obs: pd.DataFrame, columns: Sequence[Any]) -> NDArray[np.intp]:

@@ -46,9 +46,8 @@ class Layout:
 def find_layout(adata: AnnData, library_key: LibraryKey = None, spatial_key: str = keys.SPATIAL) -> Layout:
     """Return the cells' coordinates, if they have any, and their sections.
 
-    The sections are the groups of `library_key`, or else a SpatialData's regions, split further where images are
-    stacked within them. Where the default coordinates are local to fields of view and `obsm` has the global ones,
-    those are taken.
+    Without a `library_key`, the sections are a SpatialData's regions and whatever images are stacked. Where the
+    default coordinates are local to fields of view and `obsm` has the global ones, those are taken.
     """
     has_points = spatial_key in adata.obsm or spatial_key != keys.SPATIAL
     points = read_points(adata, spatial_key) if has_points else None
@@ -63,10 +62,7 @@ def find_layout(adata: AnnData, library_key: LibraryKey = None, spatial_key: str
         for key in others:
             if _joins_fields(adata, key, points, columns, is_wanted=library_key is not None):
                 return find_layout(adata, library_key, key)
-    if library_key is False or library_key == keys.SECTION:  # `io.read` writes it, also to say "one tissue"
-        columns = known
-    elif library_key is not None:
-        columns = stacked_columns(adata.obs, points, known, strict=True)
+    columns = columns if library_key is None else known
     return Layout(spatial_key, points, tuple(columns), combined_sections(adata, columns))
 
 
