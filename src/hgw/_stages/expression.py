@@ -112,7 +112,9 @@ def compare_amounts(design: Design, bulk: Pseudobulk, samples: NDArray[np.bool_]
         drift = 2 ** (common * (design.condition - design.condition.mean()))
         means = means / np.where(bulk.is_relative, drift[:, None], 1)
     noise = bulk.variances / design.sizes[:, None] / np.square(plain_unit(overall))
-    return asdict(compare_means(design, means, logarithm, noise=noise, plain_unit=plain_unit))
+    return asdict(
+        compare_means(design, means, logarithm, noise=noise, plain_unit=plain_unit, at_own_means=True)
+    )
 
 
 def compare_scaled(design: Design, bulk: Pseudobulk, samples: NDArray[np.bool_]) -> dict[str, Floats]:

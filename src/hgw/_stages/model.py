@@ -35,6 +35,9 @@ _MOST_INDEPENDENT_FEATURES = 20
 # Before moderation a variance is held to only this share of its floor. The floor itself would make features seem alike.
 _LEAST_VARIANCE = 0.1
 _LEAST_UNIT = 0.01  # of the cohort's unit, for a group that lacks a feature and so has none of its own
+# The check on plain means is against a bias, which matters in large cohorts. It has at least this many degrees of
+# freedom, so that a small cohort does not pay twice for being small.
+_PLAIN_DF = 30
 _TINY = 1e-150  # stands in for 0 in a denominator, and can still be squared
 
 
@@ -192,13 +195,16 @@ def compare_means(
     *,
     noise: Floats,
     plain_unit: Callable[[Floats], Floats],
+    at_own_means: bool = False,
 ) -> Comparison:
     """Test skewed values that are never negative, such as shares, on the scale of a `transform` that evens them out.
 
     The mean of a logarithm or a root falls as the variance rises. A condition with more varied donors, or less tissue,
     would so seem to have less of everything. The change must therefore show in the plain means too.
 
-    `plain_unit(mean)` is the change in plain values that moves the transformed ones by 1.
+    `plain_unit(mean)` is the change in plain values that moves the transformed ones by 1. With `at_own_means`, each
+    of two groups varies in proportion to its own mean. That finds manyfold changes in a small group, but is too bold
+    for values that are often 0 by chance, as the shares in a small piece of tissue are.
     """
     if design.obstacle is not None:
         return compare(design, transform(values))
@@ -207,18 +213,19 @@ def compare_means(
     even = compare(design, transform(values), noise=noise, levels=np.log(unit))
     of_means = np.maximum(effect_on_means(design, values, transform) * np.sign(even.effect), 0)
 
-    # The error of the transformed means, by the delta method. Two plain groups are each taken at their own mean.
-    # In any other design a residual mixes the conditions, so all are taken at the middle.
-    units = unit
-    if len(np.unique(design.condition)) == 2 and design.nuisance.shape[1] == 1:
+    statistic = np.minimum(np.abs(even.effect), of_means) / even.standard_error
+    pvalue = 2 * stats.t.sf(statistic, even.df)
+
+    # The plain means must also differ by their own error.
+    are_plain_groups = len(np.unique(design.condition)) == 2 and design.nuisance.shape[1] == 1
+    if at_own_means and are_plain_groups:
         units = np.maximum(plain_unit(means), _LEAST_UNIT * unit)[np.where(design.influence < 0, 1, 0)]
-    error_of_means = compare(
-        design, design.residuals(values) / units, noise=noise, levels=np.log(unit)
-    ).standard_error
-    statistic = np.minimum(
-        np.abs(even.effect) / even.standard_error, of_means / np.maximum(error_of_means, even.standard_error)
-    )
-    return replace(even, pvalue=2 * stats.t.sf(statistic, even.df))
+        plain = compare(design, design.residuals(values) / units, noise=noise, levels=np.log(unit))
+        of_plain = 2 * stats.t.sf(of_means / plain.standard_error, even.df)
+    else:
+        plain = compare(design, values / unit, noise=noise, levels=np.log(unit))
+        of_plain = 2 * stats.t.sf(np.abs(plain.effect) / plain.standard_error, np.maximum(even.df, _PLAIN_DF))
+    return replace(even, pvalue=np.maximum(pvalue, of_plain))
 
 
 def effect_on_means(design: Design, values: Floats, transform: Callable[[Floats], Floats]) -> Floats:
