@@ -124,9 +124,8 @@ def niche_clusters(
     if search is not None:
         chosen = int(niches.labels.max()) + 1
         others = [str(number) for number in ladder(niches.tree.linkage, chosen) if number != chosen]
-        _logger.info(
-            "Chose %d niches. Coarser and finer levels have %s.", chosen, ", ".join(others) or "no more"
-        )
+        levels = f" Coarser and finer levels have {', '.join(others)}." if others else ""
+        _logger.info("Chose %d niches.%s", chosen, levels)
     report_origins(origins, niches.labels)
     return result
 

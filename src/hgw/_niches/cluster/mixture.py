@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 
 CELLS_A_TASK = 2**13  # labelled at a time; their scores stay in the cache
-_KMEANS_STEPS = 8  # these two leave the niches as more steps would, on the tissues of the benchmark
+_KMEANS_STEPS = 8  # few steps will do, since many fits vote
 _EM_STEPS = 12
 _RIDGE = 1e-4  # of each component's variance, above the rounding of float32 sums
 _SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one

@@ -18,7 +18,7 @@ _FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below th
 _PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
 _WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
 
-_FITS = 40  # for each number; they settle its stability to about 0.02
+_FITS = 40  # for each number; fewer make its stability, and so the choice, noisy
 _JUDGED_CELLS = 2**14
 _NUMBERS_AT_ONCE = 4  # fixed, so that where the search stops does not depend on the threads
 _HOPELESS = 0.75  # the search stops when the last two of those score this far below the best

@@ -23,21 +23,18 @@ from hgw._niches.embed.signals import (
 )
 
 _LABEL_UNIT = 0.25  # of the root of a share; a common label then weighs as much as a gene of twice the spread
-_RAREST_SHARE = (
-    0.05  # one cell in those that a root is taken over; the root treats rarer labels like this one
-)
+# One cell in those that a root is taken over; the root treats rarer labels like this one.
+_RAREST_SHARE = 0.05
 _SIGNED = 0.1  # with this share of negative values, features are z-scores, residuals or components
-_IN_ORDER = (
-    0.5  # rank correlation of variance and position: near 1 for components, even after Harmony, 0 for genes
-)
-_LONGEST = (
-    2.5  # times the median length; longer vectors are shortened, so that a few odd spots take no direction
-)
+# Rank correlation of variance and position: near 1 for components, even after Harmony, 0 for genes.
+_IN_ORDER = 0.5
+# Times the median length; longer vectors are shortened, so that a few odd spots take no direction.
+_LONGEST = 2.5
 # Components are shortened to 1 + this / sqrt(their number) times the median length: 1.8 times for 32, and more for
 # few, whose lengths vary more. Otherwise a small, extreme region takes several niches.
 _SLACK = 4.5
 _LEAST_VARIANCE_KEPT = 0.05  # of a component that chance explains; more niches may still be asked of it
-_KRYLOV_WIDTH = 4  # these two find the largest eigenvalue of noise to a few percent
+_KRYLOV_WIDTH = 4  # these two set how closely the largest eigenvalue is found, alike for tissue and shuffle
 _KRYLOV_STEPS = 5
 
 

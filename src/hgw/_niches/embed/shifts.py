@@ -3,7 +3,7 @@
 Biology moves a batch's mean along the few directions in which features vary together within batches: it has more
 of one layer or type. Technique moves every feature by an amount of its own. The offset is modelled as Gaussian with
 covariance `a S + t I + W / n`: W is the covariance within batches, S is a power of it, in which those few directions
-dominate, and n is the number of independent hyperedges. Each batch gets its own a and t by maximum likelihood, so
+dominate, and n is the number of independent hyperedges. Each batch gets its own a and t by their likelihood, so
 no odd batch spoils the others. Its technical shift is the posterior mean. A small core says too little about
 its shift, so batches that differ by little more than chance are first pooled: the cores of a slide find each other.
 """
@@ -19,7 +19,7 @@ _NOISE_SHARE = 0.75  # of W's eigenvectors, the weakest, are taken to hold no ti
 # Batches are pooled below this mean squared difference, which is 1 by chance alone. In simulations, cores of one
 # slide that hold different layers reach about 3, and those of different slides start at about 4.5.
 _ALIKE = 4
-_POOLING_PASSES = 3
+_POOLING_PASSES = 3  # over all batches; the later ones mend early choices
 _SIZES = np.append(0, np.logspace(-4, 1, 21))  # of a and t, as shares of what would explain the whole offset
 
 

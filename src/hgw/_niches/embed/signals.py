@@ -20,7 +20,7 @@ TileMap: TypeAlias = Callable[[Callable[[slice, Tile], Any]], Iterator[Any]]
 _SAMPLED_CELLS = 2**15  # settles a correlation to about 0.01
 _MANY_FEATURES = 1000  # above this the sample is halved, to bound its memory
 _ROUNDING = 1e-5  # a spread below this share of the mean is what float32 sums leave of a constant
-_ROWS_A_TASK = 2**12
+_ROWS_A_TASK = 2**12  # of a covariance; fixed, so that its sums do not depend on the threads
 
 
 @dataclass(frozen=True)
