@@ -13,7 +13,7 @@ from hgw._execution.pool import ordered_map
 from hgw._niches.cluster.consensus import Sampler, fit_many
 from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
 
-# The first three were chosen together on the tissues of docs/benchmarks/niches.md, which has their effect.
+# The first three were chosen together on the benchmark's tissues; `niches_accuracy.py price` shows their effect.
 _FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below this gains nothing
 _PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
 _WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
