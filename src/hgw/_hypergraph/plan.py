@@ -35,7 +35,11 @@ class Plan(NamedTuple):
     members: NDArray[np.uint32]
     fetch_until: NDArray[np.int64]
     fetches: NDArray[np.uint32]
-    """Empty where all members are at the leaves."""
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all members are at the leaves."""
+        return len(self.fetches) == 0
 
 
 def _nodes_of_masks() -> NDArray[np.int8]:

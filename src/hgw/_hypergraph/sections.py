@@ -17,7 +17,7 @@ from hgw._execution.storage import load
 from hgw._hypergraph.diffusion import Walk
 from hgw._hypergraph.order import spatial_order
 from hgw._hypergraph.plan import Pattern, Plan, make_plan
-from hgw._hypergraph.tiles import Tile, new_tile, sum_members
+from hgw._hypergraph.tiles import NARROW, Tile, new_tile, sum_members
 
 R = TypeVar("R")
 U = TypeVar("U")
@@ -67,18 +67,22 @@ class Section:
             values = out
         return values
 
-    def surround(self, values: Tile, steps: int) -> Tile:
-        """Average `values`, which it overwrites, almost evenly over all that `steps` of the walk reach.
+    def surround(self, values: Tile, n_columns: int, steps: int) -> Tile:
+        """Average the first columns of `values`, in place, almost evenly over all that `steps` of the walk reach.
 
         This is a Chebyshev polynomial of the walk. Its plain powers would take steps^2 / 2 to get as far.
         """
+        is_narrow = n_columns <= NARROW and self.plan.is_flat
+        used = values[:, None, :NARROW] if is_narrow else values
         stretch = np.float32(np.cosh(np.arccosh(_DAMPING) / (2 * steps))) / self.sizes
-        previous, current, spare = values, self._scaled_sum(values, stretch), new_tile(len(values))
-        twice = 2 * stretch
+        previous, twice = np.ascontiguousarray(used), 2 * stretch
+        current, spare = (np.empty_like(previous) if is_narrow else new_tile(len(values)) for _ in range(2))
+        sum_members(self.plan, previous, stretch, current, self.n_jobs)
         for _ in range(2 * steps - 1):
             sum_members(self.plan, current, twice, spare, self.n_jobs)
             previous, current = current, np.subtract(spare, previous, out=previous)
-        return np.divide(current, _DAMPING, out=current)
+        np.divide(current, _DAMPING, out=used)
+        return values
 
     def _scaled_sum(self, values: Tile, scale: NDArray[np.floating]) -> Tile:
         out = new_tile(len(self.rows))

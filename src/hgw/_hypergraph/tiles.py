@@ -17,6 +17,8 @@ from hgw._execution.pool import ordered_map, spans
 from hgw._hypergraph.plan import SMALL_ROW, Plan
 
 WIDTH = 32
+NARROW = 8
+"""The columns of a narrow tile. It has the shape rows x 1 x `NARROW`, by which the compiler tells it apart."""
 Tile = NDArray[np.floating]
 
 _CACHE_LINE = 64
@@ -34,24 +36,22 @@ def new_tile(n_rows: int, dtype: DTypeLike = np.float32) -> Tile:
 
 
 class _Row(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"hgw.Row({dtype})")
+    def __init__(self, tile: Any) -> None:
+        self.dtype, self.width = tile.dtype, NARROW if tile.ndim == 3 else WIDTH
+        super().__init__(f"hgw.Row({self.dtype}, {self.width})")
 
 
 @register_model(_Row)
 class _RowModel(models.PrimitiveModel):
     def __init__(self, manager: Any, row: _Row) -> None:
-        super().__init__(manager, row, ir.VectorType(manager.lookup(row.dtype).get_value_type(), WIDTH))
+        super().__init__(manager, row, ir.VectorType(manager.lookup(row.dtype).get_value_type(), row.width))
 
 
 def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """Return the address of row `args[1]` of the tile `args[0]`."""
     tile = signature.args[0]
     data = context.make_array(tile)(context, builder, args[0]).data
-    return builder.gep(
-        builder.bitcast(data, context.get_value_type(_Row(tile.dtype)).as_pointer()), [args[1]]
-    )
+    return builder.gep(builder.bitcast(data, context.get_value_type(_Row(tile)).as_pointer()), [args[1]])
 
 
 @intrinsic
@@ -59,7 +59,7 @@ def _load(typing: Any, tile: Any, row: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_row_pointer(context, builder, signature, args), align=4)
 
-    return _Row(tile.dtype)(tile, types.intp), emit
+    return _Row(tile)(tile, types.intp), emit
 
 
 @intrinsic
@@ -68,7 +68,7 @@ def _store(typing: Any, tile: Any, row: Any, values: Any) -> Any:
         builder.store(args[2], _row_pointer(context, builder, signature, args), align=4)
         return context.get_dummy_value()
 
-    return types.void(tile, types.intp, _Row(tile.dtype)), emit
+    return types.void(tile, types.intp, _Row(tile)), emit
 
 
 @intrinsic
@@ -76,9 +76,9 @@ def _full(typing: Any, tile: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         blank, int32 = context.get_value_type(signature.return_type)(None), ir.IntType(32)
         first = builder.insert_element(blank, args[1], int32(0))
-        return builder.shuffle_vector(first, blank, ir.VectorType(int32, WIDTH)(None))
+        return builder.shuffle_vector(first, blank, ir.VectorType(int32, signature.return_type.width)(None))
 
-    return _Row(tile.dtype)(tile, tile.dtype), emit
+    return _Row(tile)(tile, tile.dtype), emit
 
 
 def _elementwise(instruction: str) -> Any:
@@ -113,8 +113,11 @@ def _prefetch(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
 def sum_members(
     plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, n_jobs: int | None = 1
 ) -> None:
-    """Set each row of `out` to its `scale` times the sum of its members' rows of `source`."""
-    n_groups, add_up = len(plan.node_starts) // 15, _sum_groups if len(plan.fetches) else _sum_leaves
+    """Set each row of `out` to its `scale` times the sum of its members' rows of `source`.
+
+    The tiles may be narrow where the plan `is_flat`.
+    """
+    n_groups, add_up = len(plan.node_starts) // 15, _sum_leaves if plan.is_flat else _sum_groups
     if n_groups <= _GROUPS_A_TASK:
         add_up(plan, source, scale, out, 0, n_groups)
         return

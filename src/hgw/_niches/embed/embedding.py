@@ -201,7 +201,9 @@ def filter_bands(
             write_columns(total, None, ones, out, rows, columns.start, columns.stop)
             if columns.start < n_context:
                 start, stop = n_local + columns.start, n_local + min(columns.stop, n_context)
-                write_columns(section.surround(total, steps), None, ones, out, rows, start, stop)
+                write_columns(
+                    section.surround(total, stop - start, steps), None, ones, out, rows, start, stop
+                )
 
     return Field(tissue, stored(projected, order)).collect(
         of_section, n_local + n_context, reuse=projected, n_jobs=n_jobs, progress="Weighting bands"
