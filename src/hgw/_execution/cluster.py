@@ -1,6 +1,7 @@
 """An ordered map over the user's Dask cluster. We use a `Client` that exists, and never start one."""
 
 import importlib
+import io
 import pickle
 import sys
 import warnings
@@ -9,6 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
+
+import cloudpickle
+import numpy as np
 
 from hgw._execution.memory import reusing_memory
 
@@ -32,6 +36,11 @@ def lives_on_cluster(matrix: Any) -> bool:
     return distributed is not None and bool(distributed.futures_of(matrix))
 
 
+def compute_here(matrix: Any) -> Any:
+    """Return a Dask array in memory. It is read in this thread, unless workers hold its chunks."""
+    return matrix.compute(scheduler=None if lives_on_cluster(matrix) else "sync")
+
+
 def client_for(matrix: Any) -> Any | None:
     """Return the current client if its workers can read `matrix` for themselves."""
     distributed = _distributed()
@@ -53,16 +62,14 @@ def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> I
 
     Each task carries all that it needs. Scattered data would be lost with a worker; a task is simply run again.
     """
-    import cloudpickle
-
     waiting: deque[Any] = deque()
-    n_threads, pickled_task = count_threads(client), cloudpickle.dumps(task)
+    n_threads, pickled_task = count_threads(client), _pickled(task)
     try:
         for item in items:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 # As bytes, the scheduler passes them on unopened, and Dask computes no array in the item first.
-                call = partial(_run_pickled, pickled_task, cloudpickle.dumps(item))
+                call = partial(_run_pickled, pickled_task, _pickled(item))
                 waiting.append(client.submit(call, key=f"hgw-{uuid4().hex}"))
             if len(waiting) > 2 * n_threads:
                 n_threads = count_threads(client)  # a cluster may grow
@@ -73,6 +80,23 @@ def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> I
             waiting.popleft()
     finally:
         client.cancel(list(waiting))
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Sends consecutive rows as their two ends. They would be half of all that the driver sends."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "i" and len(value):
+            first, last = int(value[0]), int(value[-1])
+            if last - first + 1 == len(value) and (value[1:] > value[:-1]).all():
+                return partial(np.arange, dtype=value.dtype), (first, last + 1)
+        return super().reducer_override(value)
+
+
+def _pickled(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file).dump(value)
+    return file.getvalue()
 
 
 def _run_pickled(task: bytes, item: bytes) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hgw._execution.cluster import is_dask, lives_on_cluster
+from hgw._execution.cluster import compute_here, is_dask
 
 _VALUES_A_READ = 2**22
 _FEWEST_READS = 8
@@ -33,13 +33,10 @@ def _load_ascending(matrix: Any, rows: NDArray[np.integer], columns: NDArray[np.
     if len(rows) == 0 or len(columns) == 0:
         return np.empty((len(rows), len(columns)), matrix.dtype)
     if is_dask(matrix):
-        # Dask drops what is not wanted chunk by chunk. We are already one of the pool's or the cluster's tasks,
-        # so it runs right here, unless its chunks are held by the workers.
+        # Dask drops what is not wanted chunk by chunk.
         unbroken, first = rows[-1] - rows[0] + 1 == len(rows), columns.min()
         part = matrix[slice(rows[0], rows[-1] + 1) if unbroken else rows][:, first : columns.max() + 1]
-        return _take_columns(
-            part.compute(scheduler=None if lives_on_cluster(matrix) else "sync"), columns - first
-        )
+        return _take_columns(compute_here(part), columns - first)
     # A file gives a run of rows far faster than it gives scattered ones.
     step = 1 + min(_VALUES_A_READ // matrix.shape[1], matrix.shape[0] // _FEWEST_READS)
     runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)

@@ -128,7 +128,7 @@ def joined_indptr(parts: Sequence[Rows], cells: Sequence[NDArray[np.intp]]) -> N
     indptr = np.zeros(1 + sum(map(len, cells)), _index_type(sum(int(part.indptr[-1]) for part in parts)))
     for part, rows in zip(parts, cells, strict=True):
         indptr[1:][rows] = np.diff(part.indptr)
-    return np.cumsum(indptr, out=indptr)
+    return np.cumsum(indptr, dtype=indptr.dtype, out=indptr)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any
 
 from anndata import AnnData, settings
 
-from hgw._execution.cluster import is_dask
+from hgw._execution.cluster import compute_here, is_dask
 
 
 def load_annotations(adata: AnnData) -> None:
@@ -28,4 +28,4 @@ def loaded(value: Any) -> Any:
         return value.to_memory()
     if isinstance(value, Mapping):
         return {key: loaded(entry) for key, entry in value.items()}
-    return value.compute() if is_dask(value) else value
+    return compute_here(value) if is_dask(value) else value

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hgw._data import keys, kinds
 from hgw._data.inputs.expression import open_columns
 from hgw._data.inputs.labels import read_labels
+from hgw._data.inputs.lazy import loaded
 from hgw._data.niches.feature_inputs import COMPOSITION, MEAN
 from hgw._data.niches.features import Features
 from hgw._data.niches.hypergraph import lift_behind
@@ -77,7 +78,7 @@ def write_embedding(
         kinds.EMBEDDING,
         params=params,
         slots={"obsm": {key: values}},
-        content=[np.asarray(values[:HASHED_ROWS])],
+        content=[loaded(values[:HASHED_ROWS])],
         hypergraph_key=lift_behind(adata, params["use_rep"]),
         projection=asdict(embedding.projection),
         section_shifts=embedding.shifts,
