@@ -38,7 +38,13 @@ def lives_on_cluster(matrix: Any) -> bool:
 
 def compute_here(matrix: Any) -> Any:
     """Return a Dask array in memory. It is read in this thread, unless workers hold its chunks."""
-    return matrix.compute(scheduler=None if lives_on_cluster(matrix) else "sync")
+    if lives_on_cluster(matrix):
+        return matrix.compute()
+    if not isinstance(matrix._meta, np.ndarray) or matrix.npartitions == 1 or matrix.dtype.kind not in "biuf":
+        return matrix.compute(scheduler="sync")
+    out = np.empty(matrix.shape, matrix.dtype)  # `compute` would hold all the chunks beside it
+    matrix.store(out, lock=False, scheduler="sync")
+    return out
 
 
 def client_for(matrix: Any) -> Any | None:

@@ -18,6 +18,7 @@ from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, why_outdated
 from hgw._data.stores import DENSE, Store
 from hgw._data.writing import HASHED_ROWS, write_record
+from hgw._execution.storage import in_memory
 from hgw._hypergraph.sections import Tissue
 from hgw._hypergraph.streaming import write_dense
 from hgw._niches.cluster.components import Components
@@ -112,8 +113,10 @@ def embedding_to_compute(adata: AnnData, key: str) -> dict[str, Any] | None:
 def open_components(adata: AnnData, key: str, n_comps: int, seed: int, n_jobs: int | None) -> Components:
     """Return `obsm[key]` with its strongest components first: ours without its context, any other after PCA."""
     columns = open_columns(adata, key, "use_rep")
-    columns.survey(n_jobs, with_totals=False)
-    if (record := find_record(adata, key, kinds.EMBEDDING, kinds.TRANSFERRED_EMBEDDING)) is not None:
+    record = find_record(adata, key, kinds.EMBEDDING, kinds.TRANSFERRED_EMBEDDING)
+    if record is None or in_memory(columns.matrix):  # ours on disk is as we wrote it
+        columns.survey(n_jobs, with_totals=False)
+    if record is not None:
         return Components(columns.matrix, int(record["n_local"]))
     values = columns.read_dense(slice(0, adata.n_obs))
     if not np.ptp(values, axis=0).any():

@@ -43,7 +43,6 @@ def niche_store(
         root = zarr.create_group(store.draft, attributes=_ANNDATA | store.attributes())
         obsm, _ = (root.create_group(place, attributes=_MAPPING) for place in ("obsm", "obsp"))
         yield store
-        _write(root, obs=adata.obs, var=adata.var, uns=dict(adata.uns))
         lifts = [record for key, record in all_records(adata, kinds.LIFT).items() if key in writes]
         wanted = {name for place, name in slots if place == "obsm"}
         wanted |= {lift["params"]["spatial_key"] for lift in lifts}
@@ -51,6 +50,7 @@ def niche_store(
             if (store.path / "obsm" / key).exists():  # it may be read from the store that is about to go
                 adata.obsm[key] = loaded(adata.obsm[key])
             _write(obsm, **{key: loaded(adata.obsm[key])})
+        _write(root, obs=adata.obs, var=adata.var, uns=dict(adata.uns))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")  # which `read_lazy` asks for
             zarr.consolidate_metadata(store.draft)

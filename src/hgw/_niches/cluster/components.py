@@ -14,7 +14,7 @@ from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats
 R = TypeVar("R")
 
 _MOST_FITTED_CELLS = 2**18  # over ten times the largest sample that any fit draws from them
-_CELLS_A_READ = 32 * CELLS_A_TASK  # from disk
+_CELLS_A_READ = 16 * CELLS_A_TASK  # from disk: a chunk of our own stores
 
 
 @dataclass(frozen=True)
