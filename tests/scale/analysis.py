@@ -24,7 +24,8 @@ def assert_same_niches(adata, expected):
         assert_array_equal(np.asarray(adata.obs[key]), np.asarray(expected.obs[key]))
     for key, matrix in expected.obsp.items():
         assert (loaded(adata.obsp[key]) != matrix).nnz == 0
-    pd.testing.assert_frame_equal(adata.uns["hypergraph"]["sections"], expected.uns["hypergraph"]["sections"])
+    checks = [one.uns["hypergraph"]["sections"].astype({"section": str}) for one in (adata, expected)]
+    pd.testing.assert_frame_equal(*checks)
     assert adata.uns["niche"]["fingerprint"] == expected.uns["niche"]["fingerprint"]
 
 
