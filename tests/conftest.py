@@ -11,6 +11,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    """The processes that run the tests inherit this. With threads of their own they would only wait for each other."""
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The public data sets, which are not ours to ship. A folder named in HGW_DATA must exist."""
