@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 import hgw
 
 COHORT = {"condition_key": "stage", "donor_key": "donor"}
-FEATURES = {"labels": "Class", "features": ["mean", "composition"]}
+FEATURES = {"labels": "Class", "features": ["mean", "composition"], "normalize": "total"}  # as in `tl.niches`
 SCALES = [0, 1]
 
 
