@@ -108,7 +108,7 @@ SURVIVAL = _declare(Kind(
 ))
 DISTANCE = _declare(Kind(
     "distance", "hgw.tl.niche_distance", ANNOTATION, "niche_distance",
-    obs=("{}",), sources=("niche_key",), columns=("niche_key",),
+    obs=("{}",), sources=("niche_key",), columns=("niche_key", "library_key"),
 ))
 STAGE_SCORES = _declare(Kind(
     "stage scores", "hgw.tl.stage_scores", SUMMARY, "stage_scores",

@@ -68,7 +68,7 @@ def read_tissue(
         _log.info(f"CHD compares each cell with its own surroundings{within}.")
     recorded = {
         "spatial_key": None if points is None else layout.spatial_key,
-        "library_key": layout.columns[0] if len(layout.columns) == 1 else None,
+        "library_key": layout.columns[0] if len(layout.columns) == 1 else list(layout.columns) or None,
         "donor_key": donor_key,
         "labels": labels,
         "replicates": unit,
