@@ -13,11 +13,11 @@ from scipy import sparse
 
 from hgw._discovery.arrays import Floats, Indices
 
-_ROUNDS = 3
-_SMALLEST_STRATUM = 50
-_CERTAIN = 1e12
-_CELLS_FOR_A_CURVE = 100
-_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)
+_ROUNDS = 3  # of weighing the genes in the estimate of depth
+_SMALLEST_STRATUM = 50  # cells; a smaller stratum takes the rates and weights of all cells
+_CERTAIN = 1e12  # the information that holds every depth at 1, where the cells show no difference
+_CELLS_FOR_A_CURVE = 100  # with fewer, a covariate's effect is a straight line
+_KNOTS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 1)  # the quantiles of a covariate at which its spline has knots
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
 from hgw._execution.pool import ordered_map
 
-FEWEST_CELLS = 10
-_TIE = 1e-12
-_DEPTH_DRAWS = 65_521
+FEWEST_CELLS = 10  # for a fit, beyond those that the covariates use up
+_TIE = 1e-12  # genes whose correlation is this close to 1 or -1 are duplicates
+_DEPTH_DRAWS = 65_521  # a cell takes one of this many normal draws by its row, whatever block it is in
 
 
 class TooFewCellsError(ValueError):

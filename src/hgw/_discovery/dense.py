@@ -17,16 +17,16 @@ from hgw._discovery.pruning import SMALLEST_EIGENVALUE, Spectrum
 from hgw._discovery.selection import EXACT, Ancestor, Cutoffs, Selection, robust_test, winsorised
 from hgw._execution.pool import spans
 
-_CACHED_ROWS = 64
+_CACHED_ROWS = 64  # of a kernel matrix, computed at a time
 MOST_UNITS = 8
 """A smooth function of more variables than this cannot be learned from a few thousand cells."""
-_FIRST_RATIO = 0.1
-_FEWEST_TUNING_CELLS = 300
+_FIRST_RATIO = 0.1  # gamma over the flexible terms' variance, where the search for it starts
+_FEWEST_TUNING_CELLS = 300  # gamma is tuned on half the cells, or on this many if that is more
 # Most targets have nothing left for a flexible level. A glance at this many cells, at a tenth of the cost, must show
 # this share of the evidence per cell that all of them would need, before all are tried.
 _GLANCED_CELLS = 400
 _PROMISING = 0.4
-_STILL_NEEDED = 0.01
+_STILL_NEEDED = 0.01  # the p-value up to which a simpler level's ancestor may stay in a flexible fit
 
 
 class Matrices:

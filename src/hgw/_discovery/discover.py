@@ -18,7 +18,7 @@ from hgw._discovery.search import find_ancestors
 from hgw._discovery.tissue import Sample, Tissue, cells_within_surroundings, plain_cells
 from hgw._execution.pool import ordered_map, ordered_results
 
-_VALUES_FOR_THREADS = 50_000
+_VALUES_FOR_THREADS = 50_000  # cells x genes; a smaller polynomial fit runs on one thread
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import numpy as np
 from hgw._discovery.arrays import Floats, Unit
 
 MEASURES = ("gamma", "noise", "z_low", "z_high")
-NULL_DRAWS = 2000
-SMALLEST_EIGENVALUE = 1e-9
-_GAMMAS = np.logspace(-6, 6, 10_000)
+NULL_DRAWS = 2000  # of targets that are pure noise, against which a noise ratio is judged
+SMALLEST_EIGENVALUE = 1e-9  # of a kernel matrix; smaller ones count as 0
+_GAMMAS = np.logspace(-6, 6, 10_000)  # the grid on which gamma is sought
 _STRIDE = 99  # divides the grid, so that a coarse search sees both ends
 
 

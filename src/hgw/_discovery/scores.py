@@ -11,12 +11,11 @@ from hgw._discovery.plan import Finding
 from hgw._discovery.selection import winsorised
 from hgw._execution.pool import ordered_map
 
-_SQUARE_SCALE = 0.3
-_SURVIVORS = 0.7
-_MOST_GENES = 300
-_LONG_TAILS = (
-    6  # the kurtosis above which a gene is ranked by its normal scores: that of Laplace's distribution
-)
+_SQUARE_SCALE = 0.3  # the weight of a gene's square in the ranking's kernel, where the gene itself has 1
+_SURVIVORS = 0.7  # the share of the candidates that each step of the path keeps
+_MOST_GENES = 300  # candidates that are fitted together; more are first cut to this many, each judged alone
+# The kurtosis above which a gene is ranked by its normal scores: that of Laplace's distribution.
+_LONG_TAILS = 6
 
 
 def pair_scores(cells: Cells, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:

@@ -11,10 +11,10 @@ from hgw._discovery.arrays import Floats, Indices, Unit
 from hgw._discovery.cells import Cells
 from hgw._discovery.selection import EXACT, winsorised
 
-_FEWEST_SCREENED_CELLS = 2000
-_PRODUCTS_A_TARGET = 2**31
-_BINS = 8
-_SUGGESTIVE = 0.05
+_FEWEST_SCREENED_CELLS = 2000  # products are screened on at least this many, if the sample has them
+_PRODUCTS_A_TARGET = 2**31  # cells x genes x genes; more cells are screened as far as this allows
+_BINS = 8  # the quantiles of a gene between which a residual is compared
+_SUGGESTIVE = 0.05  # the p-value, times the number of genes, below which one is tried at a flexible level
 
 
 def units_holding(genes: list[int], units: list[Unit], most_genes: float = np.inf) -> list[Unit]:

@@ -19,9 +19,9 @@ from hgw._execution.memory import require_memory
 from hgw._execution.pool import count_workers, ordered_map
 
 _LINEAR = Level("linear", 1, 0, ())
-_CELLS_A_TERM = 4
-NEW_FACTORS = 8
-_MATRICES_A_TARGET = 16
+_CELLS_A_TERM = 4  # the sampled cells that it takes to test one coefficient
+NEW_FACTORS = 8  # how many of the best products are screened for, and how many genes they may add
+_MATRICES_A_TARGET = 16  # of cells x cells, in the estimate of a flexible level's memory
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,14 @@ from hgw._discovery.cells import Cells
 from hgw._discovery.kernels import Level
 from hgw._discovery.polynomial import Moments, evaluate, involvement, terms_of, with_target
 
-_BINS = 24
+_BINS = 24  # into which values are grouped for the bound on a tail probability
+# Tried for that bound, as multiples of the best for normal values.
 _TILTS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1, 1.5, 2, 3])
 EXACT = 1e-8
 """A residual variance below this share of the target's is rounding, and has nothing left to explain."""
 _ROBUST_EFFECT = 0.01  # what is enough of an effect without its extreme cells: the default `min_effect`
-_RIDGE = 1e-11
-_MOST_SEARCHES = 10**300
+_RIDGE = 1e-11  # keeps the equations of collinear terms solvable
+_MOST_SEARCHES = 10**300  # keeps the number of possible sets of ancestors within a float
 
 
 def winsorised(values: Floats) -> Floats:

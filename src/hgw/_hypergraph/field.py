@@ -22,8 +22,9 @@ Task: TypeAlias = Callable[[list[Block], Section], R]
 Writer: TypeAlias = Callable[[list[Block], Section, NDArray[np.float32], NDArray[np.intp]], object]
 """A task that writes the section's results to the given rows of a matrix."""
 
-_VALUES_A_BATCH = 2**26
-_FEWEST_BATCHES, _COLUMN_BLOCKS = 4, 4
+_VALUES_A_BATCH = 2**26  # the most that are read from disk for one batch of sections
+_FEWEST_BATCHES = 4  # so that a batch holds only a part of a small matrix too
+_COLUMN_BLOCKS = 4  # in which a section too large for a batch is read
 
 
 @dataclass(frozen=True)

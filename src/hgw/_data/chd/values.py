@@ -11,8 +11,8 @@ from hgw._discovery.counts import Encoding
 
 # Counts are read back if this share of the cells with several genes come out whole. By chance under 1% do.
 _WHOLE_CELLS = 0.8
-_SEVERAL_GENES = 4
-_FEWEST_WHOLE_CELLS = 20
+_SEVERAL_GENES = 4  # detected in a cell, for it to count in that share
+_FEWEST_WHOLE_CELLS = 20  # such cells, for the share to be trusted
 _USUAL_COFACTOR = 5.0  # of arcsinh, in mass cytometry
 # Counts with a common divisor look like smaller ones. With k genes that has a chance of about 1 in 2^k, and it
 # starts to make edges where it befalls this share of the cells.

@@ -17,7 +17,7 @@ _DONOR_COLUMN = re.compile(r"(^|[\W_])(donor|patient|subject)s?([\W_]?(id|name|n
 # A niche belongs to one group if that holds this much of the part of it that the group's size does not explain:
 # over 61% among 35 equal donors, over 80% among two.
 _MOSTLY = 0.6
-_MOST_LISTED = 8
+_MOST_LISTED = 8  # niches in one warning
 
 _logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats, Labeller, Mixture,
 from hgw._niches.cluster.tree import Tree, grow_tree
 
 _MODEL_SAMPLE = 20_000  # cells from which a model of the niches is fitted
-_RIVAL_FITS = 20
+_RIVAL_FITS = 20  # single mixtures, fitted to see which cells another start would move
 _RIVALS = 12  # the tightest of those; a cell that one of them moves gets a confidence below 0.92
 
 

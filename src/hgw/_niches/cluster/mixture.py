@@ -13,7 +13,7 @@ Floats = NDArray[np.floating]
 
 CELLS_A_TASK = 2**13  # labelled at a time; their scores stay in the cache
 _KMEANS_STEPS = 8  # few steps will do, since many fits vote
-_EM_STEPS = 12
+_EM_STEPS = 12  # likewise
 _RIDGE = 1e-4  # of each component's variance, above the rounding of float32 sums
 _SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one
 

@@ -19,7 +19,7 @@ _PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
 _WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
 
 _FITS = 40  # for each number; fewer make its stability, and so the choice, noisy
-_JUDGED_CELLS = 2**14
+_JUDGED_CELLS = 2**14  # on which each number's distinctness is measured
 _NUMBERS_AT_ONCE = 4  # fixed, so that where the search stops does not depend on the threads
 _HOPELESS = 0.75  # the search stops when the last two of those score this far below the best
 

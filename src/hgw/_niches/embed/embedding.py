@@ -32,7 +32,7 @@ from hgw._niches.embed.signals import Signals, TileMap, draw_sample, reciprocal,
 LEAST_STRUCTURE = 2  # times that of shuffled cells; docs/benchmarks/niches.md has both on real tissues
 _COMPONENTS_A_CONTEXT = 5  # one component in five is context
 _CONTEXT_WIDTH = 48  # in cells; the context takes in about the square of this. See docs/benchmarks/stages.md.
-_PATTERN_SAMPLE = 2**13
+_PATTERN_SAMPLE = 2**13  # the most hyperedges to which the patterns and the largest misfit are fitted
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from hgw._execution.pool import ordered_map, spans
 from hgw._niches.cluster.mixture import Floats
 
-_KNN = 15
-_PLACED_AMONG = 6
-_LANDMARKS = 500
+_KNN = 15  # the neighbours that set the width of PHATE's kernel
+_PLACED_AMONG = 6  # each cell is drawn at a weighted mean of this many of the fitted cells
+_LANDMARKS = 500  # through which PHATE diffuses
 _CELLS_A_TASK = 2**14
 FEWEST_CELLS = 2 * _KNN
 
