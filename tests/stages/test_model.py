@@ -20,7 +20,9 @@ def test_one_feature_in_two_groups_is_welchs_test():
     found = compare(design_of(np.repeat([0, 1], [4, 9])), values[:, None])
     oracle = stats.ttest_ind(values[4:], values[:4], equal_var=False)
     assert found.pvalue == pytest.approx([oracle.pvalue])
-    assert [*found.ci_low, *found.ci_high] == pytest.approx(list(oracle.confidence_interval()))
+    margin = stats.t.isf(0.025, found.df) * found.standard_error
+    interval = [*(found.effect - margin), *(found.effect + margin)]
+    assert interval == pytest.approx(list(oracle.confidence_interval()))
 
 
 def test_one_feature_in_pairs_is_the_paired_test():

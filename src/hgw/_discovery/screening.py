@@ -127,9 +127,8 @@ class Screen:
         found = []
         for values in (residual, np.abs(residual)) if sizes_too else (residual,):
             values = (values - values.mean()) / (values.std() or 1)
-            statistics = ((members @ values).reshape(sizes.shape) ** 2 / np.maximum(sizes, 1)).sum(axis=1)[
-                genes
-            ]
+            sums = (members @ values).reshape(sizes.shape)
+            statistics = (sums**2 / np.maximum(sizes, 1)).sum(axis=1)[genes]
             pvalues = chdtrc(np.maximum((sizes[genes] > 0).sum(axis=1) - 1, 1), statistics)
             order = np.lexsort([-statistics, pvalues])
             found += genes[order[pvalues[order] * len(genes) < _SUGGESTIVE]].tolist()

@@ -120,9 +120,8 @@ class Expectation:
             knots = np.array([place_knots(column) for column in covariates.numbers.T])
             design = Baseline(np.empty(0), knots).parts(numeric)[1]
             weighted = design * self._sizes
-            slopes = np.linalg.lstsq(design.T @ weighted, design.T @ (values - self._expected), rcond=1e-11)[
-                0
-            ]
+            moments = design.T @ (values - self._expected)
+            slopes = np.linalg.lstsq(design.T @ weighted, moments, rcond=1e-11)[0]
             least = _LEAST_RATE * self._expected if are_counts else -np.inf
             self._expected = np.maximum(self._expected + weighted @ slopes, least, dtype=values.dtype)
 

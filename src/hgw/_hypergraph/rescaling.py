@@ -8,16 +8,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 
-def undo_log1p(values: NDArray[Any], base: float) -> NDArray[Any]:
-    """Return the x for which `values` are the logarithms of 1 + x to this `base`."""
-    return np.expm1(values * float(np.log(base)))
-
-
 def to_linear(values: NDArray[Any], log_base: float | None, cofactor: float | None) -> NDArray[Any]:
     """Undo arcsinh(x / `cofactor`) if there is a cofactor, or else log1p if there is a base."""
     if cofactor is not None:
         return float(cofactor) * np.sinh(values)
-    return values if log_base is None else undo_log1p(values, log_base)
+    return values if log_base is None else np.expm1(values * float(np.log(log_base)))
 
 
 @dataclass(frozen=True)

@@ -146,20 +146,6 @@ class Comparison:
     df: Floats
     pvalue: Floats
 
-    def margin(self, alpha: float = ALPHA) -> Floats:
-        """Return half the width of the confidence interval."""
-        return stats.t.isf(alpha / 2, self.df) * self.standard_error
-
-    @property
-    def ci_low(self) -> Floats:
-        """The lower end of the 95% interval."""
-        return self.effect - self.margin()
-
-    @property
-    def ci_high(self) -> Floats:
-        """The upper end of the 95% interval."""
-        return self.effect + self.margin()
-
 
 def compare(
     design: Design, values: Floats, *, noise: Floats | None = None, levels: Floats | None = None

@@ -63,10 +63,8 @@ def _largest_groups(adata: AnnData, labels: NDArray[np.intp], column: str) -> pd
     # Cells without a group are counted in a first column, which no niche can belong to.
     shape = (labels.max() + 1, len(groups.categories) + 1)
     counts = np.bincount(labels * shape[1] + groups.codes + 1, minlength=np.prod(shape)).reshape(shape)
-    shares, expected = (
-        counts[:, 1:] / counts.sum(axis=1, keepdims=True),
-        counts[:, 1:].sum(axis=0) / len(labels),
-    )
+    shares = counts[:, 1:] / counts.sum(axis=1, keepdims=True)
+    expected = counts[:, 1:].sum(axis=0) / len(labels)
     if not len(expected):
         return pd.DataFrame({"belongs_to_one": np.zeros(0, bool)})
     largest, share = shares.argmax(axis=1), shares.max(axis=1)

@@ -236,9 +236,8 @@ def _matched_genes(
     if follows_reference:
         values = Values(COUNTS)
     elif values.kind == record["values"] == LOGARITHMS and "log_base" not in record:
-        values = Values(
-            LOGARITHMS, np.e
-        )  # 0.1.0 left the reference in its own base, so the query stays in it too
+        # 0.1.0 left the reference in its own base, so the query stays in it too.
+        values = Values(LOGARITHMS, np.e)
     return match_scale(
         genes,
         values,

@@ -111,8 +111,15 @@ def write_differences(adata: AnnData, key: str, result: Differences) -> None:
     table = table.assign(
         neighbor=table["feature"].where(are_niches), feature=table["feature"].mask(are_niches)
     )
-    fields = {"tests": table, "samples": result.samples, "values": result.values}
-    write_record(adata, key, kinds.DIFFERENCES, params=result.params, slots=None, **fields)
+    write_record(
+        adata,
+        key,
+        kinds.DIFFERENCES,
+        params=result.params,
+        tests=table,
+        samples=result.samples,
+        values=result.values,
+    )
 
 
 def read_differences(adata: AnnData, key: str) -> Differences:

@@ -77,11 +77,8 @@ class Study:
 
     def _contrasts(self, sizes: Floats) -> Iterator[tuple[str, NDArray[np.bool_], Design, str | None]]:
         """Yield each contrast's name, its samples, their design, and why that allows no test."""
-        conditions, donors, covariates = (
-            self.cohort.conditions,
-            self.cohort.donors.codes,
-            self.cohort.covariates,
-        )
+        conditions, covariates = self.cohort.conditions, self.cohort.covariates
+        donors = self.cohort.donors.codes
         usable = self._with_partners(sizes > 0)
         if not self.has_groups:
             is_trend = isinstance(conditions, pd.Categorical)
@@ -93,10 +90,8 @@ class Study:
         for before, after in self._pairs():
             is_after, in_pair = np.asarray(conditions == after, np.float64), conditions.isin([before, after])
             samples = self._with_partners(usable & in_pair)
-            design, lone = (
-                Design(is_after, donors, sizes, covariates).take(samples),
-                _lone(conditions[samples]),
-            )
+            design = Design(is_after, donors, sizes, covariates).take(samples)
+            lone = _lone(conditions[samples])
             if design.obstacle is not None and not lone and len(conditions[samples].unique()) == 2:
                 # The pair is too small by itself, but the other groups also show how donors vary.
                 others = np.eye(len(conditions.categories))[conditions.codes] * ~in_pair[:, None]

@@ -181,10 +181,8 @@ def filter_bands(
     scales, n_local, n_context = projection.scales, len(order), projection.n_context
     # Summed by parts, the weights of the bands become weights of the scales.
     scale_weights = np.diff(projection.band_weights, axis=0, prepend=0)
-    scale_weights, steps = (
-        np.pad(scale_weights, [(0, 0), (0, WIDTH)]).astype(np.float32),
-        projection.context_steps,
-    )
+    scale_weights = np.pad(scale_weights, [(0, 0), (0, WIDTH)]).astype(np.float32)
+    steps = projection.context_steps
 
     def of_section(
         blocks: list[Block], section: Section, out: NDArray[np.float32], rows: NDArray[np.intp]
