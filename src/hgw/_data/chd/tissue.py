@@ -32,7 +32,7 @@ def read_tissue(
     labels: str | None,
     remove_surroundings: bool,
     is_grouped: bool,
-) -> tuple[Tissue, dict[str, str | None]]:
+) -> tuple[Tissue, dict[str, str | list[str] | None]]:
     """Return the tissue, and what to record of the choices made."""
     if (lift := find_record(adata, keys.HYPERGRAPH, kinds.LIFT)) is not None:
         lifted = lift["params"]
