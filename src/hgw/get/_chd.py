@@ -46,22 +46,24 @@ def chd_edges(
     `sign`
         1 if the target rises with the source, -1 if it falls, and 0 if it does both.
     `effect`, `pvalue`
-        From the calibrated ancestor chooser: the partial R^2, and a p-value that is adjusted for the target's
-        candidates.
+        The share of the target's variance that the source explains, of what the other ancestors leave (partial
+        R^2), and a p-value that allows for the number of candidates. Both come from the calibrated ancestor chooser.
+        The p-value describes these cells, and does not say whether other donors have the edge.
     `within_types`
         The share of the two genes' covariance that remains within cell types. Below 0.5 the edge comes mostly
         from a mixture of types.
     `n_recurring`, `n_replicates`
-        In how many donors, sections or blocks of tissue the edge shows by itself, of how many.
+        The number of donors, sections or blocks of tissue that each show the edge, and the number there are.
     `mutual`
         Whether the edge was also found the other way round.
     `acts_with`, `spillover`
         Between cells: the genes by which the source's effect is multiplied, such as a receptor, and whether
         transcripts that were assigned to the wrong cell could have made the edge.
     `kernel`, `activation`, `hyperedge`
-        The last is the column of the incidence matrix.
+        The kind of relation; the share of the fit that rests on the source; and the column of the incidence matrix.
     `group`, `stability`, `stage`, `cluster`
-        Where they apply.
+        With `groupby`, the group. With `n_resamples`, the share of the repeats that found the edge. With
+        `clusters`, which of the two fits found it and, for the second, the source's cluster.
 
     Examples
     --------
@@ -95,9 +97,12 @@ def chd_targets(
 
     Returns
     -------
-    `target`, `kernel`, `n_ancestors`, `n_candidates`, the `noise` ratio with the ancestors, the `pvalue` for
-    having none, its `qvalue` over all targets, the `equation` of a linear or quadratic hyperedge, and the
-    tuple of `ancestors`.
+    A row for each `target`, with:
+
+    - `ancestors`, `n_ancestors`: the genes that predict it, chosen among `n_candidates`.
+    - `kernel`: the kind of relation, and `equation`: the fit, where that is linear or quadratic.
+    - `noise`: the noise ratio, from 0, where the ancestors explain the target fully, to 1.
+    - `pvalue`: of the test that it has no ancestors, and `qvalue`: the false discovery rate over all targets.
 
     Examples
     --------
@@ -120,10 +125,11 @@ def chd_targets(
 def chd_path(
     data: Data, target: str, *, group: str | None = None, key: str = KEY, table_key: str | None = None
 ) -> pd.DataFrame:
-    """Return a target's pruning path, one row a step, all candidates first.
+    """Return how a target's candidates were dropped one by one, with a row for each step.
 
-    The path is that of the chosen level, or of the first for a target without ancestors. Where candidates
-    were screened it starts from the short list.
+    Each step drops the candidate that the fit needs least. The noise ratio rises once a needed one goes. The path is
+    that of the chosen kernel, or of the simplest for a target without ancestors. Where candidates were screened, it
+    starts from the short list.
 
     Parameters
     ----------
@@ -140,9 +146,12 @@ def chd_path(
 
     Returns
     -------
-    `kernel`, `n_candidates`, `gamma`, `noise`, its Z interval `z_low` and `z_high`, the candidate that is
-    `removed` next and the `increment` of noise that this brings, whether the step was `chosen`, `n_cells`,
-    and `activations`, a mapping from each remaining candidate.
+    A row for each step, with its `kernel`, `n_candidates`, `gamma` and `n_cells`, and:
+
+    - `noise`: the noise ratio. That of a random target would lie between `z_low` and `z_high` nine times in ten.
+    - `removed`: the candidate that is dropped next, and `increment`: how much that raises the noise ratio.
+    - `chosen`: whether the candidates of this step are the ancestors.
+    - `activations`: for each remaining candidate, the share of the fit that rests on it.
 
     Examples
     --------
@@ -226,11 +235,11 @@ def chd_differences(
     """Return the edges that differ between the groups of `groupby`, the clearest first.
 
     An edge differs if only some groups have it, or if all do but with clearly unlike strengths, such as
-    opposite signs. A small group can lack an edge for want of cells alone: `padj` tells the two apart.
+    opposite signs. A small group may lack an edge only because it has too few cells, so go by `padj`.
 
     The edge is measured in each replicate: each donor of `donor_key`, or else each section, or else each of 8 to
-    16 blocks of a group's tissue. Blocks speak for this tissue alone. Cells are never replicates, so data
-    without any of these get no p-values.
+    16 blocks of a group's tissue. A test on blocks holds for this piece of tissue alone. Cells are never
+    replicates, so data without any of these get no p-values.
 
     Parameters
     ----------
@@ -245,9 +254,12 @@ def chd_differences(
 
     Returns
     -------
-    `source`, `target`; the groups in which the edge is `present` and `absent`; `strengths`, a mapping from
-    each group to the partial correlation there, and their range, `difference`; and the `pvalue` and `padj` of
-    a t test on the replicates, paired where they have cells in both groups.
+    A row for each `source` and `target`, with:
+
+    - `present`, `absent`: the groups in which the edge was found, and the others.
+    - `strengths`: for each group, the partial correlation there. `difference` is the largest less the smallest.
+    - `pvalue`, and `padj`, its false discovery rate. The replicates are compared as donors are in
+      :func:`hgw.tl.niche_differences`, and paired where they have cells in both groups.
 
     Examples
     --------

@@ -11,7 +11,9 @@ from hgw._niches.cluster.tree import cut, ladder
 
 
 def niche_levels(data: Data, *, niche_key: str = keys.NICHE, table_key: str | None = None) -> pd.DataFrame:
-    """Return a short ladder of resolutions, from coarse to fine. :func:`hgw.tl.cut_niches` labels the cells at any.
+    """Return a few coarser and finer numbers of niches to choose from.
+
+    Pass one of them to :func:`hgw.tl.cut_niches` to label the cells at that level.
 
     Parameters
     ----------

@@ -52,7 +52,7 @@ def niche_enrichment(
     A row for each `niche` and `cell_type`, the most enriched first:
 
     - `n_cells`, their `share` of the niche, and the type's `share_overall`.
-    - `log2_enrichment`: of `n_cells` over the number that `share_overall` would give, each plus one.
+    - `log2_enrichment`: log2((n + 1) / (e + 1)), where n is `n_cells` and e the number that `share_overall` would give.
     - `n_sections`: the sections that have this niche and another, and `n_sections_enriched`: those in which
       the type's share is higher in the niche than in the rest.
 
@@ -101,7 +101,8 @@ def niche_markers(
     gene_symbols
         A column of `var` with the genes' names, where `var_names` are identifiers.
     normalize
-        Whether to scale cells to the median total and take log1p; by default only if they are not yet.
+        By default counts and protein intensities are put on a log scale, as in :func:`hgw.tl.niche_features`. `True`
+        treats the values as counts, and `False` leaves them as they are.
     library_key
         The column of `obs` whose groups are counted as sections, such as the donors; by default the lift's.
     niche_key
@@ -153,11 +154,11 @@ def niche_scales(
     table_key: str | None = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Return the diffusion scale at which each niche stands out: fine for a focus, coarse for a layer.
+    """Return how fine or coarse each niche is: small for scattered foci, large for a broad layer.
 
-    It is the number of steps of the hypergraph's walk that halves the niche's contrast with its section. Half
-    of the wavelet energy of the niche's map lies in finer bands, and half in coarser ones. It is estimated
-    from a sample of walks.
+    A random walk from cell to cell soon leaves a fine niche, and stays long in a coarse one. The scale is the
+    number of steps after which the chance of still being in the niche has fallen halfway to the niche's share of the
+    tissue. It is estimated from a sample of walks.
 
     Parameters
     ----------

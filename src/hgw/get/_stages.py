@@ -44,10 +44,12 @@ def niche_abundance(
     By donor, a row for each `donor`, `condition` and `niche`, with `n_cells` and `share`. By niche, a row for
     each `niche`, and with `reference` or `pairwise` for each of its contrasts, with:
 
-    - `effect`, `ci_low`, `ci_high`: the change in 2 arcsin(sqrt(share)), Cohen's h, with its 95% interval.
-    - `share_change`: the same contrast in plain shares.
-    - `pvalue`, `padj`: for a change that other niches' changes do not explain, and its false discovery rate.
-    - `pvalue_share`: for any change in the share, including making room for another niche.
+    - `effect`, `ci_low`, `ci_high`: the change, with its 95% interval; positive where the niche grows. It is Cohen's
+      h, the difference in 2 arcsin(sqrt(share)).
+    - `share_change`: the same change in plain shares, so that 0.05 is five percentage points.
+    - `pvalue`, `padj`: the test that the niche changes beyond making room for others, and its false discovery rate.
+      Report `padj`.
+    - `pvalue_share`: the test of any change in the share, even if only because another niche grows or shrinks.
     - `share`, `n_donors`: the mean share, and the number of donors that have the niche.
     - `contrast`: `per stage`, `per unit`, or `B vs A`; among several groups by default the two furthest apart.
     - `note`: which donors were left out, and why there are no p-values; otherwise empty.
@@ -143,7 +145,8 @@ def niche_survival(
 
     - `hazard_ratio`, `ci_low`, `ci_high`: for one standard deviation of the share among these donors, on the
       arcsine square-root scale, with its 95% interval. Above 1, more of the niche goes with earlier events.
-      It is 0, without an interval, for a niche that only donors without an event have.
+      It is 0 or infinite, without an interval, where the share orders the outcomes perfectly, as for a niche that
+      only donors without an event have.
     - `pvalue`, and `padj`, its false discovery rate.
     - `share`, `n_donors`: the mean share, and the number of donors that have the niche.
     - `n_events`: in the whole cohort.

@@ -35,9 +35,9 @@ def linear_probe(
 ) -> pd.DataFrame:
     """Predict each cell's class by logistic regression, with whole donors held out.
 
-    The features are standardised and decorrelated inside each fold. Classes count equally in the fit, and
-    donors equally in the fit and in the scores, so chance is a balanced accuracy of 1 over the number of
-    classes.
+    This tests whether a representation could tell the stage of a new donor. Classes count equally in the fit, and
+    donors equally in the fit and in the scores, so guessing gives a balanced accuracy of 1 over the number of
+    classes. The features are standardised and decorrelated inside each fold.
 
     Parameters
     ----------
@@ -57,7 +57,8 @@ def linear_probe(
     max_cells
         The size of the sample, which is drawn evenly from the donors.
     penalty
-        The weight of half the squared coefficients against the mean loss.
+        The strength of the ridge penalty: the weight of half the squared coefficients against the mean loss. Larger
+        values give a simpler model, which fits the training donors less closely.
     rng
         The seed of the sample and the folds. The result does not depend on `n_jobs`.
     table_key

@@ -17,9 +17,10 @@ def vendi_score(
 ) -> float:
     """Return the Vendi score: the effective number of distinct directions among the cells.
 
-    It is the exponential of the entropy of the eigenvalues of the cells' cosine similarities. Those are also
-    the eigenvalues of a features x features matrix, so the score is exact for any number of cells. Noise is
-    diverse too: a higher score is not by itself a better representation.
+    It measures how diverse a representation is. Noise is diverse too, so a higher score is not by itself better.
+
+    The score is the exponential of the entropy of the eigenvalues of the cells' cosine similarities. It is exact for
+    any number of cells.
 
     Parameters
     ----------

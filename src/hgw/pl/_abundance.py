@@ -17,10 +17,10 @@ def niche_abundance(
     table_key: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each niche as a row, with a point for each donor, a bar at each stage's mean, and the FDR.
+    """Draw each donor's share of each niche as a point, with each stage's mean and the false discovery rate.
 
-    Within a row the stages, or a continuous score, run from the top down. Lines join paired samples.
-    Shares are on a square-root axis, so that rare niches can be read beside common ones.
+    Each niche is a row. Within it the stages, or a continuous score, run from the top down. Lines join paired
+    samples. Shares are on a square-root axis, so that rare niches can be read beside common ones.
 
     Parameters
     ----------

@@ -42,16 +42,16 @@ def chd_graph(
     The lines from a target's ancestors meet in a dot beside the target. They have no arrows, since the data
     cannot say which gene drives which. Colour is the kernel, stronger edges are heavier, and negative ones are
     dashed. Edges that come mostly from a mixture of cell types, or may come from spill-over, are grey. Between
-    cells, an arrow leads from the genes next door to the gene at home. Clusters are outlined, and one that is
-    an ancestor has one line, from a square at its centre.
+    cells, an arrow leads from the genes in the neighbours to the gene in the cell itself. Clusters are outlined,
+    and one that is an ancestor has one line, from a square at its centre.
 
-    Of more than 40 genes, those without an edge are counted and not drawn, and each target shows three
-    ancestors: the strongest of those within cell types first. Choose `genes` to see their hyperedges whole.
+    With more than 40 genes, those without an edge are not drawn, and each target shows only three ancestors. Edges
+    that hold within cell types come first, and then the strongest. Choose `genes` to see their hyperedges whole.
 
     Parameters
     ----------
     data
-        Holds the result.
+        Holds the result of `hgw.tl.chd`.
     genes
         Draw only the hyperedges that hold one of these genes.
     group

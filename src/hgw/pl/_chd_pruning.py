@@ -19,9 +19,11 @@ def chd_pruning(
     table_key: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the noise ratio with its Z band as candidates are pruned, and the increment that each brings.
+    """Draw how the fit of a target gets worse as its candidate genes are dropped one by one.
 
-    Each step is labelled with the candidate that goes next. The ancestors are those from the dashed line on.
+    The line is the noise ratio, from 0 for a perfect fit to 1. The grey band is where a random target's would lie.
+    Each step is labelled with the gene that is dropped next, and its bar shows how much that raises the ratio. The
+    ancestors are the genes from the dashed line on.
 
     Parameters
     ----------

@@ -19,10 +19,10 @@ _INK, _ACCENT = "#444444", "#d81b60"
 def niche_stability(
     data: Data, *, niche_key: str = keys.NICHE, table_key: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw how well the niches come back from fit to fit for each number of them, and mark the number chosen.
+    """Draw how the number of niches was chosen: the stability and the score of each number that was tried.
 
-    The number with the highest score is chosen. The score adds to the stability how distinct the niches are, and
-    subtracts a price for each.
+    Stability says how well repeated fits agree. The score also rewards niches that are distinct, and subtracts a
+    price for each niche. The number with the highest score is chosen, and it need not be the most stable.
 
     Parameters
     ----------

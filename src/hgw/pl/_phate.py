@@ -29,7 +29,7 @@ def niche_phate(
     table_key: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each cell's hyperedge in the PHATE plane.
+    """Draw the PHATE layout, in which cells with similar surroundings lie together.
 
     The layout is computed first if it is missing, or older than what it was made from.
 

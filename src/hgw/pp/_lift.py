@@ -49,33 +49,35 @@ def lift_hypergraph(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Give each cell a hyperedge: the cells within `k` hops of it in the spatial graph.
+    """Find each cell's neighbourhood: the cells within `k` steps of it in the spatial graph.
 
-    Cells at one position share their neighbours and are neighbours of each other. No hyperedge joins two
-    sections.
+    Such a neighbourhood is called a hyperedge, and building them from the graph is called the lift. It is the first
+    step of :func:`hgw.tl.niches`. No hyperedge joins two sections. Cells at one position share their neighbours and
+    are neighbours of each other.
 
     Parameters
     ----------
     data
         An AnnData, or a SpatialData with a table.
     k
-        The number of hops. With a Voronoi graph in the plane, 1, 2 and 3 give about 7, 20 and 43 cells.
+        The radius of a neighbourhood, in steps from cell to cell. Larger values give smoother niches. With a Voronoi
+        graph in the plane, 1, 2 and 3 give about 7, 20 and 43 cells.
     library_key
         The column of `obs` that names each cell's section. By default, images that lie on top of each other are
         found by their geometry, whatever their column is called, and a message names it. `False` says that all
         cells are one piece of tissue.
     graph
-        `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`, which is symmetrised
-        and left as it is. By default squidpy's `obsp["spatial_connectivities"]` if there is one that fits the
-        coordinates and sections and holds the tissue together, else Voronoi.
+        Which cells are neighbours: `"voronoi"`, `"delaunay"`, `"knn"`, `"radius"`, or the key of a graph in `obsp`,
+        which is read as symmetric and not changed. By default squidpy's `obsp["spatial_connectivities"]` if there is
+        one that fits the coordinates and sections and holds the tissue together, and otherwise Voronoi.
     prune
-        Whether to leave out edges that leap a gap: those over 3.1 times their section's median edge, or up to
-        three times that where both ends lie in sparse tissue. Where cells come in clumps, such as several
-        on each spot, the edges between clumps are measured against each other.
+        Whether to leave out edges that cross a hole or a gap in the tissue. Those are the edges over 3.1 times as
+        long as their section's median; in sparse tissue the limit is up to three times higher. Where cells come in
+        clumps, such as several on each spot, the edges between clumps are measured against each other.
     n_neighbors
-        For `graph="knn"`; 6 by default.
+        For `graph="knn"`, the number of nearest cells to link to; 6 by default.
     radius
-        For `graph="radius"`, in the units of the coordinates.
+        For `graph="radius"`, the distance within which cells are linked, in the units of the coordinates.
     spatial_key
         The 2-D or 3-D coordinates in `obsm`. Where `"spatial"` is local to each field of view and `obsm` has
         the global coordinates too, as CosMx data do, those are used.

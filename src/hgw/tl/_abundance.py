@@ -39,26 +39,28 @@ def niche_abundance(
 ) -> Data | None:
     """Test which niches take up more or less of a donor's tissue as a condition changes.
 
-    A donor's sections are pooled, so that each donor counts once. The conditions may differ in their number of
-    donors, in how much those vary, and in their amount of tissue. A niche that only makes room for another is
-    not called. Where the design allows no test, the effects come without p-values and a warning says why.
+    Each donor counts once, with its sections pooled, because the cells of one donor are not independent evidence.
+    The conditions may differ in their number of donors, in how much those vary, and in their amount of tissue. A
+    niche whose share falls only because another niche grows does not count as changed. Where the design allows no
+    test, as with one donor in a group, the effects come without p-values and a warning says why.
 
     Parameters
     ----------
     data
         An AnnData, or a SpatialData with a table, that has niches.
     condition_key
-        The column of `obs` to test. Numbers are a continuous score, an ordered categorical is a trend over
-        the stages that occur, evenly spaced, and anything else is two or more groups.
+        The column of `obs` with the condition. Numbers are tested as a continuous score, an ordered categorical as a
+        trend over evenly spaced stages, and anything else as two or more groups.
     donor_key
         The column of `obs` that names the independent replicates: patients or animals, not sections.
     covariates
-        Columns of `obs` to adjust for, numbers or categories, with one value for each donor (and condition).
+        Columns of `obs` to adjust for, such as age or sex. Each must have one value for each donor or, in a paired
+        design, for each donor and condition.
     paired
-        The test is paired by itself where every donor has several conditions. Where only some have, `True`
-        tests those and leaves the others out, and `False` raises an error.
+        Where every donor has several conditions, such as before and after treatment, the test is always paired.
+        Where only some have, `True` tests those and leaves the others out, and `False` raises an error.
     reference
-        A group or stage, such as the controls, to set each of the others against.
+        A group or stage, such as the controls, with which each of the others is compared.
     pairwise
         Whether to report every pair of groups or stages. Without this or a `reference`, several groups are
         tested for any difference, and each niche's row shows the two that are furthest apart.

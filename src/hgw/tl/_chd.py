@@ -70,10 +70,12 @@ def chd(
     rng: Seed = 0,
     copy: bool = False,
 ) -> Data | None:
-    """Find for each gene the few genes of which it is a function (Bourdais et al., PNAS 2024).
+    """Find for each gene the few genes that predict it, by Computational Hypergraph Discovery (CHD).
 
-    A target and its ancestors form a hyperedge. An edge says that the source helps to predict the target,
-    given the other ancestors. It says nothing of cause, nor of which gene drives which.
+    Unlike a correlation network, this keeps only genes that add something to the others, and also finds curved
+    relations and genes that act together (Bourdais et al., PNAS 2024). The predicted gene is the target, and the
+    genes that predict it are its ancestors. Together they form a hyperedge, with an edge from each ancestor, the
+    source, to the target. An edge says nothing of cause, nor of which gene drives which.
 
     Where the cells have coordinates, each is first compared with its own surroundings, so that two genes are
     not joined merely because both vary from region to region, or from donor to donor.
@@ -81,83 +83,97 @@ def chd(
     Parameters
     ----------
     data
-        An AnnData or a SpatialData.
+        An AnnData, or a SpatialData with a table. Raw counts are the best input for transcripts.
     genes
-        Names, or a mask of `var`. By default all, or the 500 most variable of more than 1,000.
+        The genes to analyse, as names or a mask of `var`. By default all or, of more than 1,000, the 500 most
+        variable.
     targets
-        The genes whose ancestors are wanted. By default all.
+        The genes to predict; by default all. Fewer take less time.
     sources
-        Where a target's ancestors are sought. `"cell"` is in the same cell. `"neighbors"` is in the six nearest
-        cells, given the cell's own genes, the cell types around it and the wider background.
+        Where to look for a target's ancestors: `"cell"` in the same cell, or `"neighbors"` in the six nearest cells.
+        The neighbours must then add something to the cell's own genes, the types around it and the wider background.
     kernel
-        From `hgw.kernels`. By default `2 * Linear() + Quadratic() + Gaussian()`.
+        The kinds of relation to try, from the simplest up, built from `hgw.kernels`. The default,
+        `2 * Linear() + Quadratic() + Gaussian()`, tries straight lines, then squares and products, then any smooth
+        function. Leaving out `Gaussian()` is faster.
     clusters
-        Lists of genes that are pruned as units, in a list or by name. Edges within a cluster come from a
-        first stage without clusters, and edges between clusters from a second.
+        Sets of genes, such as pathways, that are kept or dropped as a whole: a list of lists, or a mapping from
+        their names. Edges within a cluster come from a first fit without clusters, and those between from a second.
     first_stage
-        The key of a stored result to take as the first stage, which is otherwise fitted here.
+        The `key_added` of a stored result to use as that first fit, which is otherwise run here.
     possible_edges
-        The only edges to consider: (source, target) pairs, a table of them, or a networkx graph. Between
-        cells, a table with the columns `ligand` and `receptor` serves; genes that the data lacks are passed over.
+        The only edges to consider: (source, target) pairs, a table of them, or a networkx graph. Between cells it
+        may be a table with the columns `ligand` and `receptor`, and genes that the data lack are skipped.
     kernel_chooser
-        `"calibrated"`, the published `"min_noise"` or `"threshold"`, or a function. That is given a
+        How to choose each target's kind of relation. `"calibrated"` takes the simplest that no other clearly beats,
+        and controls false edges. `"min_noise"` and `"threshold"` are the published rules. A function is given a
         row for each level (`kernel`, `gamma`, `noise`, `z_low`, `z_high`) and returns a `kernel` or `None`.
     ancestor_chooser
-        `"calibrated"`, the published `"max_increment"` or `"threshold"`, or a function. That is given the
-        path (`n_candidates`, `gamma`, `noise`, `z_low`, `z_high`, `increment`) and returns a row or `None`.
+        How to choose its ancestors. `"calibrated"` keeps those that pass `alpha` and `min_effect`.
+        `"max_increment"` and `"threshold"` are the published rules. A function is given the pruning path
+        (`n_candidates`, `gamma`, `noise`, `z_low`, `z_high`, `increment`) and returns a row or `None`.
     alpha
-        For `"calibrated"`: the chance of any edge at all between independent genes.
+        For `"calibrated"`: the chance of finding any edge at all if the genes are independent. Lower values give
+        fewer edges.
     min_effect
-        For `"calibrated"`: the least that an ancestor must explain of what the others leave, on the scale of
-        `effect` (partial R^2). By default 0.01 within cells and 0.001 between them. Lower values give more edges.
+        For `"calibrated"`: the least share of the target's variance that an ancestor must explain, of what the
+        other ancestors leave (partial R^2). By default 0.01 within cells and 0.001 between them. Lower values give
+        more edges. With many cells, this limits the edges more than `alpha` does.
     noise_threshold
-        For `"threshold"`: the noise ratio to stay below, by default 0.5.
+        For `"threshold"`: the noise ratio that a fit must stay below, by default 0.5. The ratio runs from 0, where
+        the ancestors explain the target fully, to 1. Lower values demand a better fit.
     gamma
-        The noise variance of the regressions. By default the minimiser of the noise ratio at each step.
+        The noise variance that the kernel regressions assume; larger values give smoother fits. By default it is
+        chosen at each step to minimise the noise ratio. The calibrated choosers do not use it.
     covariates
-        Columns of `obs` to regress out of every gene: categories, or numbers, whose effect may be curved.
+        Columns of `obs` to regress out of every gene, such as the batch. The effect of a number may be curved.
     remove_depth
-        Whether to take each cell's depth out, by turning counts into Pearson residuals. By default for counts,
-        and with the calibrated choosers also for normalised or logged values, whose counts are read back.
-        `False` analyses the values as they are.
+        Whether to take out each cell's total count, which makes all genes correlate, by using Pearson residuals.
+        By default this is done for counts. With the calibrated choosers it is also done for normalised or logged
+        counts, from which the counts are recovered. `False` analyses the values as they are.
     remove_surroundings
         Whether to take out what a cell shares with the cells around it, its section and its donor. `False` gives
         the plain fit, in which cells count as independent.
     labels
-        The column of `obs` with cell types. They show how much of each edge remains within types, and between
-        cells they are the types around a cell. By default the cells are clustered into coarse states.
+        The column of `obs` with cell types, to tell edges that hold within types from those that only reflect a
+        mixture of types. Between cells, the types around a cell are adjusted for. By default the cells are
+        clustered into coarse states.
     library_key
-        The column of `obs` that names each cell's section. By default that of the stored lift, or else stacked
-        sections are detected. `False` says that all cells are one piece of tissue.
+        The column of `obs` that names each cell's section. By default the sections that niches were found in, or
+        else those whose coordinates overlap. `False` says that all cells are one piece of tissue.
     donor_key
         The column of `obs` that names each cell's donor. Donors are then the replicates in which edges recur and
-        groups are compared. Without it sections serve, or else blocks of tissue.
+        groups are compared. Without it the replicates are sections, or else blocks of tissue.
     spatial_key
-        The coordinates in `obsm`. Data without the default ones are taken to have none.
+        The coordinates in `obsm`. Data without `obsm["spatial"]` are by default analysed without coordinates.
     groupby
-        A column of `obs`, for one hypergraph a group.
+        A column of `obs`, such as the niches or a condition. Each group gets its own hypergraph, and
+        :func:`hgw.get.chd_differences` compares them.
     n_resamples
-        The number of random halves of the cells from which to find each edge's `stability`.
+        How often to repeat the search on a random half of the cells. An edge's `stability` is the share of the
+        repeats that find it. More give a finer estimate, and take longer.
     max_candidates
-        A target with more candidates than this has them screened before pruning.
+        The most genes that are considered in full for one target. Where there are more, a quick screen picks them.
+        Higher values miss fewer ancestors, and take longer.
     sample_cells
-        The most cells used for screening, the robust tests and the ranking. Polynomial fits use all cells;
-        on tissue, patches of up to 100,000 cells, or of this many if that is more.
+        The most cells used for that screen, the robust tests and the ranking. More find weaker edges, and take
+        longer. Linear and quadratic fits use all cells or, on tissue, patches of up to 100,000 cells in all, or of
+        this many if that is more.
     gaussian_cells
-        The most cells used by Gaussian and scikit-learn levels, whose time grows with the cube. By default
-        1,000 for tests and predictions and 500 for noise ratios, whose eigendecompositions cost more.
+        The most cells used by Gaussian and scikit-learn kernels. More find weaker curved edges, but twice as many
+        take eight times as long. By default 1,000 for tests and predictions, and 500 for noise ratios.
     layer
-        Read this layer in place of `X`.
+        A layer to use in place of `X`, such as the raw counts.
     table_key
-        The table of a SpatialData.
+        The table of a SpatialData that has several.
     key_added
-        Where to store the result.
+        The name that the slots below start with.
     n_jobs
-        The number of threads. The result does not depend on it.
+        Threads; by default one for each core.
     rng
-        The seed for samples and null draws.
+        The seed. The result does not depend on `n_jobs`.
     copy
-        Return a changed copy, and leave `data` as it is.
+        Whether to return a changed copy and leave `data` as it is.
 
     Returns
     -------
@@ -167,9 +183,9 @@ def chd(
         The tables that `hgw.get.chd_edges`, `chd_targets`, `chd_path` and `chd_differences` read; the genes x
         hyperedges `incidence`; `constant_genes` and `duplicate_genes`; the fitted `models`; and `params`.
     `varp["chd_connectivities"]`
-        [source, target]: each edge's activation.
+        Sources x targets: each edge's activation, which is the share of the fit that rests on the source.
     `varp["chd_scores"]`
-        [source, target]: a ranking of all pairs, edges or not.
+        Sources x targets: a score that ranks all pairs, whether or not they are edges.
 
     Examples
     --------

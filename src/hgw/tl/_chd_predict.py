@@ -26,8 +26,8 @@ def chd_predict(
 ) -> pd.DataFrame:
     """Predict genes from their ancestors, with the functions that `hgw.tl.chd` fitted.
 
-    The functions take each cell on its own, so that the new cells need no coordinates. A result between cells
-    (`sources="neighbors"`) has none.
+    Each cell is predicted from its own genes, so the new cells need no coordinates. A fit between cells
+    (`sources="neighbors"`) cannot predict.
 
     Parameters
     ----------
@@ -35,9 +35,10 @@ def chd_predict(
         The cells to predict, on the same scale as those of the fit, with its `covariates` and `groupby` in
         `obs`. Genes are matched by name. Only the ancestors are needed, and the other genes for depth.
     reference
-        What holds the result. By default `data` itself.
+        The object that :func:`hgw.tl.chd` was run on; by default `data` itself.
     targets
-        By default all that have ancestors. One without any gets its mean, given depth and covariates.
+        The genes to predict; by default all that have ancestors. One without any gets its mean, given depth and
+        covariates.
     kernel
         The kernel of the fit. Needed only where it holds a function, which a result cannot store.
     key
@@ -47,7 +48,7 @@ def chd_predict(
     table_key
         The table, of whichever of `data` and `reference` is a SpatialData.
     n_jobs
-        The number of threads.
+        Threads; by default one for each core.
 
     Returns
     -------

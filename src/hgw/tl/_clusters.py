@@ -44,8 +44,9 @@ def niche_clusters(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Cluster hyperedges into niches, one set for all sections.
+    """Cluster cells with similar surroundings into niches, one set for all sections.
 
+    Call this after :func:`hgw.tl.niches` to try another number of niches without computing the embedding again.
     Every method is fitted on a sample, in the first `n_clusters + 4` components, and then labels all cells.
 
     Parameters
@@ -54,20 +55,20 @@ def niche_clusters(
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`. The embedding is computed if it is missing
         or older than the features.
     n_clusters
-        The number of niches, up to 200. By default as many as are distinct and come back from fit to fit;
-        :func:`hgw.pl.niche_stability` shows the curve. Tissue without spatial structure gets one niche, and a warning.
+        The number of niches, up to 200. By default, niches are added as long as they are distinct and reproducible;
+        :func:`hgw.pl.niche_stability` shows the choice. Tissue without spatial structure gets one, and a warning.
     method
-        `"consensus"` of 120 Gaussian mixtures; `"spectral"`, as in the paper; one `"gmm"`; `"kmeans"`; or
-        `"leiden"`.
+        `"consensus"` combines many Gaussian mixtures, so that the niches depend little on the seed. The others are
+        `"spectral"`, as in the paper; `"gmm"`, a single mixture; `"kmeans"`; and `"leiden"`.
     max_clusters
         The largest number to try where `n_clusters` is not given.
     resolution
-        For `method="leiden"`, in place of `n_clusters`.
+        For `method="leiden"`, in place of `n_clusters`. Higher values give more niches.
     donor_key
-        The column of `obs` that names each cell's donor; by default one with "donor" or "patient" in its name. It
-        changes no niche: you are told of niches that come from one donor.
+        The column of `obs` that names each cell's donor; by default one named like `donor`, `patient_id` or
+        `subject`. It does not change the niches, and only serves to warn you of those that come from one donor.
     use_rep
-        The key of `obsm` to cluster. Anything but our embedding, such as `"X_wavelets"`, goes through PCA.
+        The key of `obsm` to cluster. Anything but hgw's embedding, such as `"X_wavelets"`, goes through PCA first.
     key_added
         The name that the slots below start with.
     rng
@@ -84,11 +85,11 @@ def niche_clusters(
     The copy, or `None`. It writes:
 
     - `obs["niche"]`: categories "0", "1", ..., from the largest niche down.
-    - `obs["niche_confidence"]`: the probability of that niche under a Gaussian model of all of them, times the
-      share of a dozen other fits that agree.
+    - `obs["niche_confidence"]`: how sure that is, from 0 to 1. It is the niche's probability under a Gaussian model
+      of all niches, times the share of a dozen other fits that agree.
     - `obs["niche_leaf"]`: the cell's place in the tree that :func:`hgw.tl.cut_niches` cuts.
     - `uns["niche"]`: the parameters, the model and the tree; the numbers tried, under `"stability"`; the section
-      and donor that each niche comes from most, under `"origins"`; and the `"reason"` if there are no niches.
+      and donor that each niche comes from most, under `"origins"`; and the `"reason"` if none were found.
 
     Examples
     --------

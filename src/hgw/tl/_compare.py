@@ -59,10 +59,12 @@ def compare_representations(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Score representations by their diversity and by a linear probe, on the same cells and folds.
+    """Compare ways of describing a cell's surroundings by how well they predict a class, such as the stage.
 
-    The paper's methods are computed on the whole tissue, from the genes and labels that
-    :func:`hgw.tl.niche_features` used, and kept only for the sampled cells.
+    This is the paper's Table I. Each representation is scored by :func:`hgw.metrics.linear_probe` and, for its
+    diversity, by :func:`hgw.metrics.vendi_score`, on the same cells and folds. The paper's methods are computed on
+    the whole tissue, from the genes and labels that :func:`hgw.tl.niche_features` used, and kept only for the
+    sampled cells.
 
     Parameters
     ----------
@@ -83,7 +85,7 @@ def compare_representations(
     use_rep
         Keys of `obsm` to add as rows, such as `"X_niche"` or another method's embedding.
     scales
-        The scales of both kinds of wavelets.
+        The numbers of diffusion steps for both kinds of wavelets, as in :func:`hgw.tl.hyperedge_wavelets`.
     n_folds, max_cells, penalty
         As in :func:`hgw.metrics.linear_probe`.
     features_key

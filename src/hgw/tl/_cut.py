@@ -17,7 +17,10 @@ def cut_niches(
     table_key: str | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Label cells by another level of the tree of niches. Of any two levels, the finer nests in the coarser.
+    """Label the cells with fewer or more niches, without fitting again.
+
+    The niches form a tree, and this cuts it at another level. A finer level only splits the niches of a coarser one.
+    :func:`hgw.get.niche_levels` suggests levels, and :func:`hgw.pl.niche_tree` draws the tree.
 
     Parameters
     ----------

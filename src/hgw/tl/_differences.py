@@ -45,34 +45,35 @@ def niche_differences(
 ) -> Data | None:
     """Test which genes, cell types or contacts differ between conditions within each niche.
 
-    Each donor gives one value for each niche and feature, if it has at least 10 cells (or contacts) there. Genes are
-    read as they were measured, without batch correction, so a change across whole sections is found too. They may be
-    counts, logarithms, protein intensities or scaled values. Genes that hardly any cell of a niche has are left out.
+    For genes this is a pseudobulk test: each donor gives its mean over its cells in the niche, if it has at least 10
+    there. Cell types and contacts are compared as shares, again with one value for each donor.
+
+    Genes are read as they were measured, without batch correction, so a change across whole sections is found too.
+    They may be counts, logarithms, protein intensities or scaled values. Genes that hardly any cell of a niche has
+    are left out.
 
     Parameters
     ----------
     data
         An AnnData, or a SpatialData with a table, that has niches.
     condition_key
-        The column of `obs` to test. Numbers are a continuous score, an ordered categorical is a trend over
-        the stages that occur, evenly spaced, and anything else is two or more groups.
+        The column of `obs` with the condition. Numbers are tested as a continuous score, an ordered categorical as a
+        trend over evenly spaced stages, and anything else as two or more groups.
     donor_key
         The column of `obs` that names the independent replicates: patients or animals, not sections.
     features
-        `"genes"` for expression, `"cell_types"` for their shares of the niche, or `"contacts"` for the other niches'
-        shares of its border. Several share one false discovery rate.
+        What to compare: `"genes"` for expression, `"cell_types"` for each type's share of the niche, or `"contacts"`
+        for each other niche's share of its border. Those in a list are corrected for multiple testing together.
     labels
-        The cell types: a column of `obs`, or for `"cell_types"` also a key of `obsm` with proportions. Given with
-        `"genes"`, each gene is tested within each type, which tells a change in cells from a change in their mixture.
-        For `"cell_types"` they are by default those of the features, or a column like `cell_type`.
-    covariates
-        Columns of `obs` to adjust for, numbers or categories, with one value for each donor (and condition).
-    paired, reference, pairwise
+        The column of `obs` with the cell types. With `"genes"`, each gene is then tested within each type, which
+        tells a change in the cells from a change in their mixture. For `"cell_types"` it may also be a key of `obsm`
+        with proportions, and is by default what the niches were found from, or a column like `cell_type`.
+    covariates, paired, reference, pairwise
         As in :func:`hgw.tl.niche_abundance`.
     genes
         The genes to test; by default all but control probes.
     layer
-        A layer to use in place of `X`; by default the one that the features used.
+        A layer to use in place of `X`; by default the one that the niches were found from.
     niche_key
         The column of `obs` with the niches. Any labels will do; cells without one are not counted.
     key_added

@@ -30,8 +30,9 @@ def niche_distance(
 ) -> Data | None:
     """Measure each cell's distance to the border of a niche, such as a tumour or the islets, in 2-D or 3-D.
 
-    The border runs midway between the niche's cells and the others that face them. The edge of the tissue is no
-    border, and no distance crosses from one section to another.
+    Use it to see what changes towards a border, with :func:`hgw.pl.niche_distance`. The border runs midway between
+    the niche's cells and the others that face them. The edge of the tissue does not count as a border, and each
+    section is measured by itself.
 
     Parameters
     ----------

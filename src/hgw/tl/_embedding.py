@@ -31,26 +31,27 @@ def niche_embedding(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Map the wavelet coefficients to a few components in which niches stand apart.
+    """Summarise each cell's surroundings in a few components, in which niches stand apart.
 
-    The components are the combinations of features in which neighbouring cells resemble each other most. Each keeps
-    its fine bands where its structure is thin and strong, and only the coarse ones where it is faint. The
-    coefficients are streamed from the features and never held, so :func:`hgw.tl.hyperedge_wavelets` need not be
-    run, and the result is the same if it was.
+    This does for neighbourhoods what PCA does for cells. The components are the combinations of features that
+    neighbouring cells share most. Each is then smoothed across the tissue, by weighting its wavelet bands: little
+    where its pattern is strong, so that thin layers survive, and more where it is faint. You need not run
+    :func:`hgw.tl.hyperedge_wavelets` first, and the result is the same if you did.
 
     Parameters
     ----------
     data
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`.
     n_comps
-        The number of components, or fewer if the features do not span as many. The last fifth are context:
-        the first ones averaged over about two thousand cells around. Clustering and PHATE leave them out.
+        The number of components; you get fewer if the features do not span as many. More keep fainter patterns.
+        The last fifth are context, which says where a niche lies: the first components, averaged over about two
+        thousand cells around. Clustering and PHATE leave the context out.
     neighborhood_size
         The number of cells that a neighbourhood averages, up to 300: 10 gives small cellular neighbourhoods, and
-        200 broad regions. By default the data decide, component by component.
+        200 broad regions. By default, strong structure is kept sharp and faint structure is smoothed.
     correct_sections
-        Whether to remove the part of each section's offset that looks technical. The part that looks like a
-        different mix of the same tissue stays, and so do the counts of labels.
+        Whether to remove technical shifts between sections. A difference that looks like another mix of the same
+        tissue stays, and cell types are never corrected.
     batch_key
         The column of `obs` that names the slide or run whose sections share a technical shift, as the cores of a
         tissue microarray do. By default each section has a shift of its own.
@@ -72,7 +73,7 @@ def niche_embedding(
     - `obsm["X_niche"]`: cells x components, the strongest first, float32.
     - `uns["X_niche"]`: the parameters, the `"projection"` with its scales and band weights, the
       `"section_shifts"` that were removed, `"n_local"`, the number of components before the context, and
-      `"structure"`, the strength of the spatial structure over that of shuffled cells.
+      `"structure"`, how many times as strong the spatial structure is as that of shuffled cells.
 
     Examples
     --------

@@ -36,7 +36,7 @@ def niche_features(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Describe each hyperedge by the expression and labels of its cells.
+    """Describe each cell's neighbourhood, its hyperedge, by the expression and the types of the cells in it.
 
     Parameters
     ----------
@@ -50,7 +50,7 @@ def niche_features(
 
         - `"mean"`: each gene's mean.
         - `"pair_correlation"`: Pearson's r of each gene pair.
-        - `"diffusion_correlation"`: Pearson's r of each gene x with P x.
+        - `"diffusion_correlation"`: Pearson's r of each gene with the same gene after one step of diffusion.
         - `"composition"`: the count of each label.
 
         r is 0 where either side is constant.
@@ -58,20 +58,20 @@ def niche_features(
         Pairs of gene names; `"chd"` for the edges that :func:`hgw.tl.chd` found; or `"all"`. By default the 64
         most strongly correlated, with no gene in more than two.
     genes
-        By default all but control probes. Of more than 2,000, those marked in `var["highly_variable"]`, or
-        else the 2,000 most variable.
+        The genes to use; by default all but control probes. Of more than 2,000, those marked in
+        `var["highly_variable"]`, or else the 2,000 most variable.
     layer
         A layer to use in place of `X`.
     use_rep
         A key of `obsm` whose columns take the place of genes.
     normalize
-        `"auto"` goes by what the values are, on the fly: counts are scaled to the median
-        total and logged, protein intensities are logged without evening out the cells' totals, and logarithms and
-        scaled values are not logged again. `"total"`, which :func:`hgw.tl.niches` uses, also undoes a logarithm
-        or arcsinh of raw counts, to scale them to one total.
-        `True` treats the values as counts, and `False` leaves them as they are.
+        How to transform the values as they are read; `X` is not changed. With `"auto"`, counts are scaled to the
+        median total and logged, protein intensities are divided by each marker's mean and logged, and logarithms
+        and scaled values are not logged again. `"total"`, which :func:`hgw.tl.niches` uses, also undoes a logarithm
+        or arcsinh of raw counts, to scale them to one total. `True` treats the values as counts, and `False` leaves
+        them as they are.
     store
-        With `False` only the record is written, and later steps compute the features as they need them.
+        Whether to keep the features in `obsm`. `False` saves memory: later steps compute them as they need them.
     hypergraph_key
         The `key_added` of the lift.
     key_added

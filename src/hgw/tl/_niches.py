@@ -49,56 +49,63 @@ def niches(
 ) -> Data | None:
     """Find one set of niches across all sections.
 
+    A niche is a kind of neighbourhood that recurs in the tissue, such as a cortical layer, an islet or a tumour's
+    edge. Each cell is described by the expression and the cell types around it, and cells with similar surroundings
+    are clustered. You need not normalise the values or choose the number of niches.
+
     This runs :func:`hgw.pp.lift_hypergraph`, :func:`hgw.tl.niche_features` (means and compositions, not stored),
     :func:`hgw.tl.niche_embedding` and :func:`hgw.tl.niche_clusters`, and replaces what they stored before.
-    They describe the arguments in full, and have more.
+    Call those yourself for more options.
 
     Parameters
     ----------
     data
         An AnnData, or a SpatialData with a table, that has coordinates and genes, cell types or both.
     library_key
-        The column of `obs` that names each cell's section. By default stacked images are found by their geometry;
-        `False` says that all cells are one tissue.
+        The column of `obs` that names each cell's section. By default, sections whose coordinates overlap are found
+        automatically. `False` says that all cells are one piece of tissue.
     batch_key
         The column of `obs` that names the slide or run whose sections share a technical shift, as the cores of a
         tissue microarray do. By default each section has a shift of its own.
     donor_key
-        The column of `obs` that names each cell's donor; by default one with "donor" or "patient" in its name. It
-        changes no niche: you are told of niches that come from one donor.
+        The column of `obs` that names each cell's donor; by default one named like `donor`, `patient_id` or
+        `subject`. It does not change the niches, and only serves to warn you of those that come from one donor.
     labels
-        Columns of `obs` with cell types, or keys of `obsm` with their proportions.
+        Columns of `obs` with cell types, or keys of `obsm` with their proportions. They are used beside the genes.
     n_clusters
-        The number of niches; by default as many as are distinct and come back from fit to fit, and one if the
-        tissue has no spatial structure. :func:`hgw.get.niche_levels` lists coarser and finer levels.
+        The number of niches, up to 200. By default, niches are added as long as they are distinct and reproducible,
+        and tissue without spatial structure gets one. :func:`hgw.get.niche_levels` lists coarser and finer levels.
     max_clusters
         The largest number to try where `n_clusters` is not given.
     neighborhood_size
         The number of cells that a neighbourhood averages, up to 300: 10 gives small cellular neighbourhoods, and
-        200 broad regions. By default the data decide, component by component.
+        200 broad regions. By default, strong structure is kept sharp and faint structure is smoothed.
     method
-        How to cluster.
+        How to cluster: `"consensus"` of many Gaussian mixtures, `"spectral"`, `"gmm"`, `"kmeans"` or `"leiden"`.
     k
         The radius of the smallest neighbourhood, in steps from cell to cell. Larger values give smoother niches.
     graph
-        The spatial graph; by default squidpy's if one is stored and fits, else Voronoi.
+        Which cells count as neighbours, as in :func:`hgw.pp.lift_hypergraph`. By default squidpy's graph if one is
+        stored and fits, and otherwise cells whose Voronoi regions touch.
     spatial_key
         The coordinates in `obsm`.
     coordinate_system
         For a SpatialData, the system in which to take the centroids of the table's elements.
     genes
-        The genes to use.
+        The genes to use; by default all but control probes. Of more than 2,000, those marked in
+        `var["highly_variable"]`, or else the 2,000 most variable.
     layer
         A layer to use in place of `X`.
     use_rep
         A key of `obsm`, such as the output of Harmony or scVI, to use in place of genes.
     normalize
-        By default counts, intensities and logarithms are each put on one log scale as they are read. `True` treats
-        the values as counts, and `False` leaves them as they are.
+        By default hgw recognises counts, protein intensities and logarithms, and puts them on a log scale without
+        changing `X`. `True` treats the values as counts, and `False` leaves them as they are.
     correct_sections
-        Whether to remove technical shifts between sections.
+        Whether to remove technical shifts between sections. Turn it off if a real change in single genes across
+        whole sections should make niches of its own.
     n_comps
-        The number of components of the embedding.
+        The number of components of the embedding, like `n_comps` of a PCA. More keep fainter patterns.
     zarr_store
         A path to write the results to, for an atlas. The hypergraph and the embedding go straight there, and
         `data` gets Dask arrays that read them. The store is an AnnData without `X`, with `obs` and the
@@ -108,7 +115,7 @@ def niches(
     key_added
         The name that the slots below are made from. Under another name, earlier results stay as they are.
     rng
-        The seed. The result does not depend on `n_jobs`.
+        The seed of the clustering. The result does not depend on `n_jobs`.
     table_key
         The table of a SpatialData that has several.
     n_jobs
@@ -118,9 +125,13 @@ def niches(
 
     Returns
     -------
-    The copy, or `None`. It writes `obs["niche"]`, `obs["niche_confidence"]`, `obs["niche_leaf"]` and
-    `obsm["X_niche"]`, with the hypergraph and the records of the steps. Together those are the model that
-    :func:`hgw.tl.transfer_niches` uses.
+    The copy, or `None`. It writes:
+
+    - `obs["niche"]`: each cell's niche, "0", "1", ..., from the largest down.
+    - `obs["niche_confidence"]`: how sure that is, from 0 to 1.
+    - `obs["niche_leaf"]`: the cell's place in the tree that :func:`hgw.tl.cut_niches` cuts.
+    - `obsm["X_niche"]`: cells x components, the embedding that was clustered.
+    - the hypergraph in `obsp`, and the steps' records in `uns`, which :func:`hgw.tl.transfer_niches` uses.
 
     Examples
     --------

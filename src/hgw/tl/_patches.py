@@ -13,9 +13,9 @@ def niche_patches(
     table_key: str | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Give each cell its patch: the cells that it reaches along the spatial graph without leaving its niche.
+    """Find the connected pieces of each niche, such as the single islets, and give each cell its piece.
 
-    The graph is the lift's, so no patch spans two sections or a pruned gap.
+    Such a piece is called a patch. Its cells are joined by the spatial graph, so no patch spans two sections or a gap.
 
     Parameters
     ----------

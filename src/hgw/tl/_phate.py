@@ -20,7 +20,9 @@ def niche_phate(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
-    """Lay hyperedges out in the plane with PHATE.
+    """Lay the cells out in the plane with PHATE, so that those with similar surroundings lie together.
+
+    It serves as a UMAP of neighbourhoods. :func:`hgw.pl.niche_phate` draws it.
 
     Parameters
     ----------
@@ -28,9 +30,10 @@ def niche_phate(
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`. The embedding is computed if it is missing
         or older than the features.
     n_fit
-        The number of cells, up to 50,000, that PHATE is fitted on. The others are placed among their nearest.
+        The number of cells, up to 50,000, that PHATE is fitted on. The others are placed beside the most similar of
+        those. More show rare niches better, and take longer.
     use_rep
-        The key of `obsm` to lay out. Anything but our embedding, such as `"X_wavelets"`, goes through PCA.
+        The key of `obsm` to lay out. Anything but hgw's embedding, such as `"X_wavelets"`, goes through PCA first.
     key_added
         The name of the slots below.
     rng

@@ -29,9 +29,10 @@ def stage_scores(
 ) -> Data | None:
     """Score how typical each cell's surroundings are of each stage, and test where that is beyond chance.
 
-    A score is a stage's share of the other donors' cells nearby in the embedding, with stages counting
-    equally, and donors equally within them. A niche that all stages share scores 1 over their number for
-    each, and one that marks a stage scores close to 1 for it. No clusters are involved.
+    For each cell, this looks for cells of other donors that have similar surroundings, and asks which stages they
+    come from. A stage's score is its share of those cells, with all stages counting equally, and all donors within a
+    stage. With three stages, surroundings that all share score a third for each, and those that mark one stage score
+    close to 1 for it. The scores use the embedding, and not the niches' labels.
 
     High scores also arise by chance, so the stages are permuted among the donors to give each place a false
     discovery rate. That takes at least four donors in each of two stages, or three in each of three.
@@ -46,7 +47,7 @@ def stage_scores(
     donor_key
         The column of `obs` that names the donors.
     use_rep
-        The key of `obsm` in which cells are compared. Anything but our embedding goes through PCA.
+        The key of `obsm` in which cells are compared. Anything but hgw's embedding goes through PCA first.
     key_added
         The name that the slots below start with.
     rng

@@ -32,9 +32,10 @@ def niche_survival(
 ) -> Data | None:
     """Test whether donors with more of a niche live longer or shorter, by a Cox model for each niche.
 
-    A donor's sections are pooled. A p-value must also stand when the outcomes are permuted among the donors, so that
-    a few donors with much of a niche cannot make a discovery. With too few events, the hazard ratios come without
-    p-values and a warning says why.
+    Each donor counts once, with its sections pooled. The p-value is checked by shuffling the outcomes among the
+    donors, so that a few donors with much of a niche cannot make it significant. The test needs three events, and
+    three more for each term that the covariates add. With fewer, the hazard ratios come without p-values and a
+    warning says why.
 
     Parameters
     ----------
@@ -48,7 +49,7 @@ def niche_survival(
     donor_key
         The column of `obs` that names the donors. One without a time, an event or a covariate is left out.
     covariates
-        Columns of `obs` to adjust for, numbers or categories, with one value for each donor.
+        Columns of `obs` to adjust for, such as age or sex. Each must have one value for each donor.
     niche_key
         The column of `obs` with the niches. Any labels will do; cells without one are not counted.
     key_added

@@ -39,9 +39,9 @@ def transfer_niches(
 ) -> Data | None:
     """Label new sections with the niches of a reference, without fitting again.
 
-    The query is lifted and embedded as the reference was, with its own technical shifts removed. Genes and cell
-    types are matched by name. Missing genes are made up for by the others, cell types that the reference does
-    not have count for none, and a warning lists both.
+    The new sections go through the same steps as the reference, with their own technical shifts removed. Genes and
+    cell types are matched by name. The shared genes stand in for missing ones, cell types that the reference does not
+    have are ignored, and a warning lists both. Cells whose surroundings are unlike any in the reference are flagged.
 
     Parameters
     ----------

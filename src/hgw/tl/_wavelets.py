@@ -28,14 +28,19 @@ def hyperedge_wavelets(
 ) -> Data | None:
     """Split hyperedge features into bands, from the finest to the coarsest, that add up to them.
 
-    With the walk on the dual, P = H^T Dv^-1 H De^-1, the bands are Psi_i = P^s_i - P^s_(i+1) and Phi_J = P^s_J.
+    Diffusion smooths a feature across the tissue, a little more with each step. A band is what is lost between two
+    numbers of steps, so the first band holds what changes from cell to cell, and later ones broader patterns. The
+    last is what remains. Finding niches does not need this call; use it if you want the coefficients themselves.
+
+    With the walk between hyperedges, P = H^T Dv^-1 H De^-1, the bands are Psi_i = P^s_i - P^s_(i+1) and Phi_J = P^s_J.
 
     Parameters
     ----------
     data
         An AnnData or SpatialData after :func:`hgw.tl.niche_features`.
     scales
-        Increasing numbers of diffusion steps s_0, ..., s_J, starting at 0.
+        Increasing numbers of diffusion steps s_0, ..., s_J, starting at 0. Each gives a band, and larger ones
+        reach further.
     use_rep
         The features: any key of `obsm`.
     zarr_store
