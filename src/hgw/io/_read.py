@@ -64,9 +64,9 @@ def read(
         The columns of x, y and any z, or a key of `obsm`. By default `obsm["spatial"]`, or else columns with
         usual names, such as `x_centroid`.
     genes
-        For a table, columns that are genes whatever their names. So are all other columns of numbers, except
-        `annotations` and those named like ids, positions, shapes, scores or clusters. An export of imaging
-        software gives one variable for each marker; list a column here to have it as well.
+        For a table, columns to read as genes whatever their names. Other columns of numbers are genes too, except
+        `annotations` and those named like ids, positions, shapes, scores or clusters. From an export of imaging
+        software hgw takes one column for each marker; list another here to have it as well.
     annotations
         For a table, columns that are not genes although they may hold numbers.
     genes_as_rows

@@ -51,7 +51,7 @@ def niche_distance(
     groups
         The cell types to show; by default the six that change most with the distance.
     unit
-        The unit of the coordinates, such as `"µm"`.
+        The unit of the coordinates, such as `"µm"`, for the label of the axis.
     n_columns
         Panels in a row; by default three.
     key
