@@ -156,13 +156,14 @@ def growth(n_cells):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=200_000)
+    parser.add_argument("--sections", type=int, default=4, help="for the two comparisons")
     parser.add_argument("--only", nargs="+", default=["random", "sorted", "memory", "growth"])
     arguments = parser.parse_args()
     ours(simulate(4000))  # compiles
     if "random" in arguments.only:
-        compare("in random order", simulate(arguments.cells))
+        compare("in random order", simulate(arguments.cells, arguments.sections))
     if "sorted" in arguments.only:
-        compare("spatially sorted", spatially_sorted(simulate(arguments.cells)))
+        compare("spatially sorted", spatially_sorted(simulate(arguments.cells, arguments.sections)))
     if "memory" in arguments.only:
         memory(simulate(arguments.cells))
     if "growth" in arguments.only:
