@@ -106,3 +106,14 @@ def test_distances_to_edited_niches_are_refused():
     adata.obs["niche"] = adata.obs["cell_type"]
     with pytest.raises(ValueError, match="niche_distance` again"):
         hgw.get.niche_distance(adata)
+
+
+def test_distances_have_the_recorded_unit_and_go_out_of_date_with_their_sections():
+    adata = hgw.datasets.simulate_tissue(1500, n_genes=5)
+    adata.uns["spatial_unit"] = "µm"
+    hgw.pp.lift_hypergraph(adata, 1, library_key="section")
+    hgw.tl.niche_distance(adata, adata.obs["domain"].iloc[0], niche_key="domain")
+    assert np.ravel(hgw.pl.niche_distance(adata, genes="gene1"))[0].get_xlabel().endswith("(µm)")
+    adata.obs["section"] = "all"
+    with pytest.raises(ValueError, match="niche_distance` again"):
+        hgw.get.niche_distance(adata, genes="gene1")

@@ -29,6 +29,8 @@ class Places:
     sections: dict[str, NDArray[np.intp]]
     spatial_key: str
     """The key of `obsm` that the points came from."""
+    columns: tuple[str, ...]
+    """The columns of `obs` that the sections came from."""
 
     def choose(self, names: Any, argument: str) -> dict[str, NDArray[np.intp]]:
         """Return the sections that the user named in `argument`, or all."""
@@ -49,7 +51,9 @@ def read_places(
     layout = _layout(adata, lift, library_key, spatial_key)
     points = read_points(adata, layout.spatial_key) if layout.points is None else layout.points
     cells = split_cells(np.asarray(layout.sections.codes))
-    return Places(points, dict(zip(layout.sections.categories, cells, strict=True)), layout.spatial_key)
+    return Places(
+        points, dict(zip(layout.sections.categories, cells, strict=True)), layout.spatial_key, layout.columns
+    )
 
 
 def find_points(adata: AnnData, lift: str) -> NDArray[np.float64] | None:

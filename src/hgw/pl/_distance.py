@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from hgw import get as tables
+from hgw._data.drawing import read_unit
 from hgw._data.inputs.arguments import as_list, check_key
 from hgw._data.inputs.containers import Data, get_table
 from hgw._data.stages.results import DISTANCE, read_distance
@@ -30,7 +31,7 @@ def niche_distance(
     donor_key: str | None = None,
     bins: int | Sequence[float] = 16,
     layer: str | None = None,
-    unit: str = "units",
+    unit: str | None = None,
     n_columns: int | None = None,
     key: str = DISTANCE,
     table_key: str | None = None,
@@ -51,7 +52,7 @@ def niche_distance(
     groups
         The cell types to show; by default the six that change most with the distance.
     unit
-        The unit of the coordinates, such as `"µm"`, for the label of the axis.
+        The unit of the coordinates, such as `"µm"`, for the label of the axis; by default the reader's.
     n_columns
         Panels in a row; by default three.
     key
@@ -106,7 +107,8 @@ def niche_distance(
 
     n_columns = 3 if n_columns is None else n_columns
     panels = open_panels(ax, (2, 1.4), len(features), n_columns=n_columns, gaps=(0.55, 0.55))
-    inside = literal(" + ".join(read_distance(adata, key)[1]))
+    _, niches, params = read_distance(adata, key)
+    inside, unit = literal(" + ".join(niches)), unit or read_unit(adata, params["spatial_key"])
     for place, (panel, feature) in enumerate(zip(panels.axes, features, strict=True)):
         x = f"Distance to niche {inside} ({literal(unit)})" if place >= len(features) - n_columns else ""
         y = "Share of cells" if genes is None else "Mean expression"

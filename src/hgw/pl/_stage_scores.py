@@ -17,7 +17,7 @@ def stage_scores(
     data: Data,
     *,
     sections: str | Sequence[str] | None = None,
-    unit: str = "units",
+    unit: str | None = None,
     n_columns: int | None = None,
     key: str = STAGE_SCORES,
     table_key: str | None = None,

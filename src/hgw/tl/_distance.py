@@ -82,6 +82,10 @@ def niche_distance(
                 f"No section has both {listing(wanted)} and another niche, so there is no border.",
                 stacklevel=2,
             )
-        params = {"niche_key": niche_key, "library_key": library_key, "spatial_key": spatial_key}
+        params = {
+            "niche_key": niche_key,
+            "library_key": places.columns or None,
+            "spatial_key": places.spatial_key,
+        }
         write_distance(adata, key_added, distances, wanted, params)
     return result

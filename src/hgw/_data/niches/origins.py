@@ -49,7 +49,7 @@ def report_origins(origins: pd.DataFrame | None, labels: NDArray[np.intp]) -> No
     if np.bincount(labels)[found["niche"].astype(int)].sum() > len(labels) / 2:
         _logger.warning(
             "The niches mostly repeat the sections or donors: %s. Unless these are different tissues, a batch "
-            "effect remains. Give an integrated embedding as `use_rep`, or cell types alone as `labels`.",
+            "effect remains. Name the slide with `batch_key`, or give an integrated embedding as `use_rep`.",
             listed,
         )
     else:
