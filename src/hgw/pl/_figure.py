@@ -120,9 +120,9 @@ def dot(color: str, marker: str = "o", size: float = 6) -> Line2D:
     return Line2D([], [], color=color, marker=marker, markersize=size, markeredgewidth=0, linestyle="")
 
 
-def legend_size(names: Sequence[object], height: float) -> tuple[float, float]:
-    """Return about how many inches wide and high the legend of these names is, beside panels of this height."""
-    n_rows = _legend_rows(len(names), height)
+def legend_size(names: Sequence[object]) -> tuple[float, float]:
+    """Return about how many inches wide and high the legend of these names is, beside a low panel."""
+    n_rows = _legend_rows(len(names), 0)
     widest = 0.3 + 0.065 * max((len(str(name)) for name in names), default=0)
     return math.ceil(len(names) / n_rows) * widest, (min(len(names), n_rows) + 2) * _LEGEND_ROW
 

@@ -32,7 +32,6 @@ _COVERING = 1.15  # discs this much wider than the spacing close the gaps of a l
 _ON_IMAGE = 0.8  # and discs this much narrower let an image show between them
 _ALPHA_ON_IMAGE = 0.7
 _COLOR_BAR = (0.7, 1.3)  # inches, with its labels
-_LOWEST_PANEL = 2.2  # inches: about the least that a panel of one section gets in a list of colours
 
 
 def niche_map(
@@ -195,9 +194,7 @@ def _grid(paints: list[Paint], n_sections: int, n_columns: int | None) -> dict[s
     """Return the arrangement of panels that leaves room for the key of each paint."""
     if len(paints) == 1:
         return {"n_columns": n_columns}
-    sizes = [
-        legend_size(one.names, _LOWEST_PANEL) if isinstance(one, Categories) else _COLOR_BAR for one in paints
-    ]
+    sizes = [legend_size(one.names) if isinstance(one, Categories) else _COLOR_BAR for one in paints]
     row_height = max(height for _, height in sizes)
     if n_sections > 1:
         return {"n_columns": n_sections, "row_height": row_height}
