@@ -1,6 +1,7 @@
 """PHATE for any number of cells: fitted on a sample, with the rest placed among their neighbours in it."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,8 @@ from hgw._execution.pool import ordered_map, spans
 from hgw._niches.cluster.mixture import Floats
 
 _KNN = 15  # the neighbours that set the width of PHATE's kernel
+_DECAY = 40  # how sharply the kernel falls beyond that width; PHATE's default
+_MOST_NEIGHBOURS = 6 * _KNN  # in a cell's kernel, which is all but 0 at 1.06 times its width
 _PLACED_AMONG = 6  # each cell is drawn at a weighted mean of this many of the fitted cells
 _LANDMARKS = 500  # through which PHATE diffuses
 _CELLS_A_TASK = 2**14
@@ -27,12 +30,18 @@ def phate_layout(points: Floats, n_fit: int, seed: int, n_jobs: int | None) -> N
     sample = sample[np.sort(np.unique(np.rint(sample / grain), axis=0, return_index=True)[1])]
     if len(sample) < FEWEST_CELLS:
         raise ValueError(f"PHATE needs at least {FEWEST_CELLS} distinct cells, and there are {len(sample)}.")
-    with warnings.catch_warnings():
-        # Both concern choices that we make: niches may be far apart, and the layout is drawn, not measured.
-        warnings.filterwarnings("ignore", "Graph is disconnected|.*SGD-MDS may not have converged")
-        fitted = PHATE(knn=_KNN, n_landmark=_LANDMARKS, n_pca=None, random_state=seed % 2**32, verbose=-1)
-        layout = fitted.fit_transform(sample)
     index = NearestNeighbors(n_neighbors=_PLACED_AMONG, algorithm="brute").fit(sample)
+    # SMACOF, the solver of the PHATE paper, reaches the same stress as the default one in a fifth of the time.
+    fitted = PHATE(
+        knn_dist="precomputed_affinity",
+        n_landmark=_LANDMARKS,
+        mds_solver="smacof",
+        random_state=seed % 2**32,
+        verbose=-1,
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Graph is disconnected")  # niches may well be far apart
+        layout = fitted.fit_transform(_affinities(index, sample))
 
     def place(rows: slice) -> NDArray[np.float64]:
         distances, neighbours = index.kneighbors(points[rows].astype(np.float64))
@@ -41,3 +50,11 @@ def phate_layout(points: Floats, n_fit: int, seed: int, n_jobs: int | None) -> N
 
     parts = ordered_map(place, spans(len(points), _CELLS_A_TASK), n_jobs=n_jobs, progress="Placing cells")
     return np.concatenate(parts, dtype=np.float32)
+
+
+def _affinities(index: Any, sample: NDArray[np.float64]) -> Any:
+    """Return PHATE's kernel, exp(-(distance / width)^decay). Left to PHATE, it is compiled in every process."""
+    graph = index.kneighbors_graph(sample, min(len(sample), _MOST_NEIGHBOURS), mode="distance")
+    distances = graph.data.reshape(len(sample), -1)  # each cell's own comes first
+    graph.data = np.exp(-((distances / distances[:, [_KNN]]) ** _DECAY)).ravel()
+    return graph
