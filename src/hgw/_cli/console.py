@@ -1,5 +1,7 @@
 """What a command says: progress on standard output, warnings and a one-line failure on standard error."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -56,6 +58,9 @@ _FLAGS = {
         "decimal", "targets", "groupby", "alpha", "reference",
     ]
 }  # fmt: skip
+# Python looks for garbage among this many new objects, and among older ones after this many such searches. With
+# its defaults of 700 and 10, a tenth of a run goes into that.
+_GARBAGE_THRESHOLDS = (100_000, 100)
 _EXPECTED = (ValueError, KeyError, OSError, MemoryError)
 
 
@@ -149,7 +154,7 @@ def running(command: str, out: Path, *, overwrite: bool, inputs: Sequence[Path] 
             os.environ.setdefault("NUMBA_CACHE_DIR", str(folder.parent))
         run = Run(command, folder)
         run.step("Starting")
-        with _relayed(run):
+        with _relayed(run), _few_collections():
             yield run
     run.step(f"Done. Open {out / REPORT}")
 
@@ -178,6 +183,18 @@ def _relayed(run: Run) -> Iterator[None]:
         log.removeHandler(relay)
         log.setLevel(level)
         log.propagate = propagate
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """Look for garbage seldom, and not at all on exit. Nearly all objects belong to the imported libraries."""
+    before = gc.get_threshold()
+    gc.set_threshold(*_GARBAGE_THRESHOLDS)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager

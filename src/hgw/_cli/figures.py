@@ -5,11 +5,13 @@ import io
 import re
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.collections import Collection
 from matplotlib.font_manager import fontManager
 
@@ -42,13 +44,18 @@ def render(run: Run, draw: Callable[[], Any], path: Path) -> str:
     with mpl.rc_context(settings), warnings.catch_warnings(record=True) as caught:
         try:
             draw()
-            figure = plt.gcf()
+            figure: Any = plt.gcf()
             dpi = min(_DPI, _MOST_PIXELS / figure.get_size_inches().max())
             for marks in figure.findobj(Collection):
-                if max(len(marks.get_paths()), len(marks.get_offsets())) > _MOST_VECTOR_MARKS:  # type: ignore[arg-type]
+                if max(len(marks.get_paths()), len(marks.get_offsets())) > _MOST_VECTOR_MARKS:
                     marks.set_rasterized(True)
-            figure.savefig(path.with_suffix(".png"), dpi=dpi, facecolor="white")
-            figure.savefig(svg, format="svg", dpi=dpi, metadata={"Date": None})
+            figure.set(dpi=dpi, facecolor="white")
+            figure.canvas.draw()
+            pixels = np.array(figure.canvas.buffer_rgba())
+            with ThreadPoolExecutor(1) as beside:  # the PNG is compressed while the SVG is drawn
+                png = beside.submit(plt.imsave, path.with_suffix(".png"), pixels, dpi=dpi)
+                figure.savefig(svg, format="svg", dpi=dpi, metadata={"Date": None})
+            png.result()
         finally:
             plt.close()
     for message in (str(warning.message) for warning in caught):
