@@ -272,3 +272,13 @@ def test_options_of_the_method_reach_it(hgw_run, analysed, awkward, tmp_path):
     )
     np.testing.assert_allclose(analysed[0].obsm["X_niche"], expected.obsm["X_niche"], atol=1e-4)
     assert analysed[0].uns["spatial_unit"] == "µm"
+
+
+def test_visium_that_scanpy_has_read_has_spots(hgw_run, analysed, awkward, tmp_path):
+    adata = awkward[:150].copy()
+    adata.obs["array_row"] = np.arange(150)
+    adata.uns["spatial"] = {"slide": {"scalefactors": {"spot_diameter_fullres": 1.0}}}
+    adata.write_h5ad(tmp_path / "visium.h5ad")
+    result = hgw_run("niches", tmp_path / "visium.h5ad", "--out", tmp_path / "out", "--n-niches", 2)
+    assert "Read 150 spots" in result.stdout
+    assert hgw.pl.niche_patches(analysed[0]).get_xlabel() == "Spots in the patch"

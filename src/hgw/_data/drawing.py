@@ -57,8 +57,9 @@ def read_places(
 
 
 def find_points(adata: AnnData, lift: str) -> NDArray[np.float64] | None:
-    """Return the coordinates, by default those of the `lift`, if there are any."""
-    return _layout(adata, lift, None, None).points
+    """Return the coordinates that were lifted, if there are any."""
+    key = lift_coordinates(adata, lift)
+    return read_points(adata, key) if key in adata.obsm else None
 
 
 def find_sections(adata: AnnData, lift: str, library_key: LibraryKey = None) -> pd.Categorical:
@@ -68,7 +69,7 @@ def find_sections(adata: AnnData, lift: str, library_key: LibraryKey = None) -> 
 
 def _layout(adata: AnnData, lift: str, library_key: LibraryKey, spatial_key: str | None) -> Layout:
     """Take what the user did not name from the `lift`, and search only where it cannot tell."""
-    params = (find_record(adata, lift, kinds.LIFT) or {}).get("params", {})
+    params = _lift_params(adata, lift)
     spatial_key = spatial_key or params.get("spatial_key")
     if library_key is None and params and params.get("library_key") in [None, *adata.obs.columns]:
         library_key = params.get("library_key", False)
@@ -84,6 +85,10 @@ def _layout(adata: AnnData, lift: str, library_key: LibraryKey, spatial_key: str
     return replace(layout, sections=in_palette_order(adata, layout.columns[0], layout.sections))
 
 
+def _lift_params(adata: AnnData, lift: str) -> Mapping[str, Any]:
+    return (find_record(adata, lift, kinds.LIFT) or {}).get("params", {})
+
+
 def read_unit(adata: AnnData, spatial_key: str) -> str:
     """Return the unit of some coordinates. Readers record that of `obsm["spatial"]`, where they know it."""
     return str(adata.uns.get(keys.UNIT, "units")) if spatial_key == keys.SPATIAL else "units"
@@ -91,7 +96,7 @@ def read_unit(adata: AnnData, spatial_key: str) -> str:
 
 def lift_coordinates(adata: AnnData, lift: str) -> str:
     """Return the key of the coordinates that were lifted; the default one without a lift."""
-    return (find_record(adata, lift, kinds.LIFT) or {}).get("params", {}).get("spatial_key", keys.SPATIAL)
+    return _lift_params(adata, lift).get("spatial_key", keys.SPATIAL)
 
 
 def read_libraries(adata: AnnData) -> dict[str, Mapping[str, Any]]:

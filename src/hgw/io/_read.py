@@ -7,6 +7,8 @@ from pathlib import Path
 
 from anndata import AnnData
 
+from hgw._data import keys
+from hgw._data.drawing import read_noun
 from hgw._data.inputs.arguments import as_list, check_choice, check_key
 from hgw._data.inputs.space import LibraryKey
 from hgw.io import _cohort as cohorts
@@ -222,6 +224,8 @@ def _read_one(
         if adata.n_obs == 0:
             raise ValueError("It has no cells.")
         place_cells(adata, options.coordinates)
+    if read_noun(adata) == "spot":  # as Visium that scanpy has read is, without saying so
+        adata.uns[keys.OBSERVATION] = "spot"
     return adata
 
 
