@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import to_hex
@@ -13,10 +12,10 @@ import hgw
 from hgw._cli.cohort import CohortResults
 from hgw._cli.cohort_report import write_cohort
 from hgw._cli.console import Run, in_flags
+from hgw._cli.exports import write_exports
 from hgw._cli.inputs import column_noun, count, row_noun
 from hgw._cli.report import Report, as_facts
-from hgw._cli.requests import NicheRequest, Viewer
-from hgw._cli.tables import write_csv
+from hgw._cli.requests import NicheRequest
 
 _NAMES = "niche_name"
 _MOST_MAPS = 150  # sections in the map; of more, an even choice is shown
@@ -63,37 +62,10 @@ def write_report(
     _levels(report, adata)
     _shapes(report, adata)
     _graph(report, adata)
-    write_csv(_cells(adata, request), run.folder / "niche_cells.csv")
-    if request.polygons:
-        run.step("Outlining the niches")
-        polygons = hgw.get.niche_polygons(adata, n_jobs=request.jobs)
-        (run.folder / "niche_polygons.geojson").write_text(polygons.to_json(), encoding="utf-8")
-    if Viewer.xenium_explorer in request.export:
-        hgw.io.write_xenium_explorer(adata, run.folder / "xenium_explorer", niche_key=_NAMES)
-    if Viewer.qupath in request.export:
-        run.step("Outlining the niches for QuPath")
-        folder = run.folder / "qupath"
-        hgw.io.write_qupath(
-            adata, folder, niche_key=_NAMES, pixel_size=request.pixel_size, n_jobs=request.jobs
-        )
+    write_exports(run, adata, request)
     records = ["hypergraph", "niche_features", "X_niche", "niche"]
     records += ["X_niche_phate"] * ("X_niche_phate" in adata.obsm) + cohort.keys
     report.write(adata, "niches.h5ad", options, records)
-
-
-def _cells(adata: AnnData, request: NicheRequest) -> pd.DataFrame:
-    results = ["niche", "niche_name", "niche_confidence", "niche_patch"]
-    results += [name for name in ("niche_distance", "stage_scores_marks") if name in adata.obs]
-    given = [
-        name for name in ("input", request.donor, request.condition, *request.labels) if name in adata.obs
-    ]
-    table = pd.DataFrame({"cell": adata.obs_names, "section": adata.obs["section"].array})
-    for axis, values in zip("xyz", np.asarray(adata.obsm["spatial"]).T, strict=False):
-        table[axis] = values
-    for name in [*results, *given]:
-        if name not in table:
-            table[name] = adata.obs[name].array
-    return table
 
 
 def _maps(report: Report, adata: AnnData, condition: str | None, truth: str | None) -> list[str]:

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 import hgw
 from hgw._cli.cohort import CohortResults, analyse_cohort, check_design
 from hgw._cli.console import Run, in_flags
+from hgw._cli.exports import check_exports
 from hgw._cli.inputs import count, find_cell_types, read_source, spelled, spelled_genes
 from hgw._cli.niche_report import write_report
-from hgw._cli.requests import NicheRequest, Source, Viewer
+from hgw._cli.requests import NicheRequest, Source
 
 _PHATE_CELLS = 2000  # that PHATE is fitted on: enough for a figure of a few inches
 _DEMO_PHATE_CELLS = 1000
@@ -86,7 +86,7 @@ def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor:
         request = replace(request, labels=[types])
     if request.unit is not None:
         adata.uns["spatial_unit"] = "µm" if request.unit.casefold() in _MICROMETRES else request.unit
-    _check_outlines(adata, request)
+    check_exports(adata, request)
     if request.donor is not None and split_by_donor:
         _split_sections(run, adata, request.donor)
     if request.condition is not None and request.order is not None:
@@ -99,21 +99,6 @@ def _prepare(run: Run, adata: AnnData, request: NicheRequest, *, split_by_donor:
         )
     check_design(run, adata, request)
     return request
-
-
-def _check_outlines(adata: AnnData, request: NicheRequest) -> None:
-    """Refuse now the outlines that could not be written after the analysis."""
-    for_qupath = Viewer.qupath in request.export
-    if (request.polygons or for_qupath) and adata.obsm["spatial"].shape[1] == 3:
-        depths = pd.Series(np.asarray(adata.obsm["spatial"])[:, 2]).groupby(adata.obs["section"].to_numpy())
-        if (depths.nunique() > 1).any():
-            flag = "--polygons" if request.polygons else "--export qupath"
-            raise ValueError(f"{flag} needs flat sections, and these are 3-D.")
-    has_size = request.pixel_size is not None or "spatial_pixel_size" in adata.uns
-    if for_qupath and adata.uns.get("spatial_unit") == "µm" and not has_size:
-        raise ValueError(
-            "The coordinates are in µm and QuPath needs pixels. Give the µm of a pixel as --pixel-size."
-        )
 
 
 def _split_sections(run: Run, adata: AnnData, donor: str) -> None:
