@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from hgw._hypergraph import lift, plan, tiles
 
@@ -22,7 +23,10 @@ def test_hyperedges_are_written_and_planned_past_two_billion_memberships(tmp_pat
     indptr, rows = 2**31 + np.array([0, 2, 5, 7]), np.arange(3)
     chain = np.array([0, 1, 3, 4], np.int32), np.array([1, 0, 2, 1], np.int32)
     of_section = np.asarray(np.memmap(tmp_path / "of_section", np.int32, "w+", shape=2**31 + 8))
-    lift._search(*chain, rows, 1, 0, rows, rows.astype(np.int32), indptr, of_section)
+    graph = sparse.csr_array((np.ones(4), *chain[::-1]))
+    lift._search_from(
+        graph, lift._Nodes(rows, rows.astype(np.int32)), rows, 1, plan.Pattern(indptr, of_section)
+    )
     lift.copy_rows(of_section[2**31 :], rows, indptr, indices)
     assert indices[2**31 : -1].tolist() == [0, 1, 0, 1, 2, 1, 2]
     pattern = plan.Pattern(indptr, indices)

@@ -134,7 +134,7 @@ def _require_edges(n_edges: float, way_out: str) -> None:
 
 def _sites(points: Points, layer: NDArray[Any], n_jobs: int | None) -> tuple[Points, NDArray[np.intp]]:
     """Return the distinct positions within each layer, in an order that is not the cells', and each cell's."""
-    shifted = points - points.min(axis=0)
+    shifted = points - [axis.min() for axis in points.T]  # ten times as fast as along the rows
     # Positions that differ only in their last digits are one: no bisector between them can be trusted.
     grain = 2.0 ** (np.frexp(shifted.max())[1] - 40)
     keys = np.column_stack([np.rint(shifted / grain) * grain, layer])
@@ -155,7 +155,7 @@ def _sites(points: Points, layer: NDArray[Any], n_jobs: int | None) -> tuple[Poi
 
 def _spanned(sites: Points) -> Points:
     """Return the sites in as few dimensions as they span."""
-    centred = sites - sites.mean(axis=0)
+    centred = sites - [axis.mean() for axis in sites.T]
     turned = centred @ np.linalg.eigh(centred.T @ centred)[1]
     # The middle half gives the size of the tissue, whatever stray coordinates there are.
     size = 2 * np.ptp(np.quantile(turned[:: 1 + len(sites) // 1024], [0.25, 0.75], axis=0), axis=0).max()
@@ -182,12 +182,15 @@ def _distinct(first: NDArray[np.integer], second: NDArray[np.integer], n: int) -
 
 
 def _symmetric(pairs: Pairs, n: int) -> sparse.csr_array:
-    upper = sparse.csr_array((np.ones(len(pairs), np.float32), tuple(pairs.T.astype(np.int32))), shape=(n, n))
-    return upper + upper.T
+    """Return the adjacency of distinct `pairs`. Its rows are not sorted, which would take most of the time."""
+    rows, columns = (np.concatenate(ends, dtype=np.int32) for ends in (pairs.T, pairs.T[::-1]))
+    both_ways = sparse.coo_array((np.ones(len(rows), np.float32), (rows, columns)), shape=(n, n))
+    both_ways.has_canonical_format = True  # there are no duplicates to look for
+    return both_ways.tocsr()
 
 
 def _between_cells(sites: Points, site_of_cell: NDArray[np.intp], pairs: Pairs, prune: bool) -> SectionGraph:
-    lengths, spacing = _measure(sites, np.ascontiguousarray(pairs, dtype=np.intp))
+    lengths, spacing = _measure(sites, np.ascontiguousarray(pairs, dtype=np.int32))
     median = float(np.median(lengths)) if len(pairs) else np.nan
     leaps = _leaps(pairs, lengths, spacing, median) if prune and len(pairs) else np.zeros(len(pairs), bool)
     if leaps.sum() > _LEAST_CUT * len(pairs):
@@ -239,7 +242,7 @@ def _leaps_between_clumps(
 
 def _measure(sites: Points, pairs: Pairs) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the edges' lengths, and each site's third shortest (its shortest, if it has fewer than three)."""
-    lengths, shortest = np.zeros(len(pairs)), np.full((len(sites), 3), np.inf)
+    lengths, shortest = np.empty(len(pairs)), np.full((len(sites), 3), np.inf)
     _fill_lengths(sites, pairs, lengths, shortest)
     spacing = np.where(np.isinf(shortest[:, 2]), shortest[:, 0], shortest[:, 2])
     return lengths, np.where(np.isinf(spacing), 0.0, spacing)
@@ -250,9 +253,11 @@ def _fill_lengths(
     sites: Points, pairs: Pairs, lengths: NDArray[np.float64], shortest: NDArray[np.float64]
 ) -> None:
     for edge in range(len(pairs)):
+        squared = 0.0
         for axis in range(sites.shape[1]):
-            lengths[edge] += (sites[pairs[edge, 0], axis] - sites[pairs[edge, 1], axis]) ** 2
-        lengths[edge] = np.sqrt(lengths[edge])
+            step = sites[pairs[edge, 0], axis] - sites[pairs[edge, 1], axis]
+            squared += step * step
+        lengths[edge] = np.sqrt(squared)
         for end in range(2):
             site, length = pairs[edge, end], lengths[edge]
             for rank in range(3):

@@ -75,9 +75,10 @@ class Lift:
             graph = adopt_graph(points, section.adjacency, prune=self.prune, n_jobs=n_jobs)
         nodes = _Nodes(graph.order, cells[graph.order].astype(np.int32))
         _check_room(graph.kept, nodes, self.k, section.room_for)
-        incidence = _neighbourhoods(graph.kept, nodes, self.k, centre=True, n_jobs=n_jobs)
-        kept = _neighbourhoods(graph.kept, nodes, 1, centre=False, n_jobs=n_jobs)
-        pruned = _neighbourhoods(graph.pruned, nodes, 1, centre=False, n_jobs=n_jobs)
+        incidence = _neighbourhoods(graph.kept, nodes, self.k, n_jobs)
+        adjacent = incidence if self.k == 1 else _neighbourhoods(graph.kept, nodes, 1, n_jobs)
+        kept = _without_centres(adjacent, cells)
+        pruned = _without_centres(_neighbourhoods(graph.pruned, nodes, 1, n_jobs), cells)
         sizes = np.diff(incidence.indptr)
         checks = {
             "n_cells": len(cells),
@@ -176,29 +177,40 @@ def _count(graph: sparse.csr_array, nodes: _Nodes, centres: NDArray[np.intp], k:
     if k == 1:
         return graph.indptr[centres + 1] - graph.indptr[centres] + 1
     nowhere = np.empty(0, np.int32)
-    return _search(graph.indptr, graph.indices, centres, k, 0, *nodes, nowhere, nowhere)
+    return _search_from(graph, nodes, centres, k, Pattern(nowhere, nowhere))
 
 
-def _neighbourhoods(
-    graph: sparse.csr_array, nodes: _Nodes, k: int, *, centre: bool, n_jobs: int | None
-) -> Pattern:
-    """Return the pattern whose row i lists the cells within `k` hops of cell i; with `centre`, i itself too."""
-    skip, sizes = int(not centre), np.empty(len(nodes.rows), np.int64)
+def _neighbourhoods(graph: sparse.csr_array, nodes: _Nodes, k: int, n_jobs: int | None) -> Pattern:
+    """Return the pattern whose row i lists cell i and the cells within `k` hops of it."""
+    sizes = np.empty(len(nodes.rows), np.int64)
     tasks = [np.arange(part.start, part.stop) for part in spans(len(sizes), _CELLS_A_TASK)]
     sizes[nodes.rows] = np.concatenate(
         ordered_map(lambda some: _count(graph, nodes, some, k), tasks, n_jobs=n_jobs)
     )
-    sizes -= skip
     indptr = np.append(0, np.cumsum(sizes)).astype(_index_type(sizes.sum()))
     indices = np.empty(indptr[-1], np.int32)
     ordered_map(
-        lambda some: _search(graph.indptr, graph.indices, some, k, skip, *nodes, indptr, indices),
-        tasks,
-        n_jobs=n_jobs,
+        lambda some: _search_from(graph, nodes, some, k, Pattern(indptr, indices)), tasks, n_jobs=n_jobs
     )
     for row in np.flatnonzero(sizes > _RANK_SORT_UP_TO):
         indices[indptr[row] : indptr[row + 1]].sort()
     return Pattern(indptr, indices)
+
+
+def _without_centres(pattern: Pattern, cells: NDArray[np.intp]) -> Pattern:
+    """Take each of the `cells` out of its own row."""
+    indptr, indices = pattern
+    is_other = indices != np.repeat(cells.astype(indices.dtype), np.diff(indptr))
+    return Pattern(indptr - np.arange(len(indptr), dtype=indptr.dtype), indices[is_other])
+
+
+def _search_from(
+    graph: sparse.csr_array, nodes: _Nodes, centres: NDArray[np.intp], k: int, out: Pattern
+) -> NDArray[np.int32]:
+    """Return the number of cells within `k` hops of each centre and, if `out` has rows, store them there."""
+    scratch, sizes = np.zeros((3, len(nodes.rows) + 1), np.uint32), np.empty(len(centres), np.int32)
+    _search(graph.indptr, graph.indices, centres, k, *nodes, *out, scratch, sizes)
+    return sizes
 
 
 @kernel
@@ -207,16 +219,17 @@ def _search(
     neighbours: NDArray[np.integer],
     centres: NDArray[np.intp],
     k: int,
-    skip: int,
     rows: NDArray[np.intp],
     columns: NDArray[np.int32],
     indptr: NDArray[np.integer],
     indices: NDArray[np.int32],
-) -> NDArray[np.int64]:
-    """Search breadth first from each centre. Return the numbers found and, given room, store their columns."""
-    seen_from, queue = np.zeros(len(rows), np.int32), np.empty(len(rows) + 1, np.uint32)
-    found, sizes = np.empty(len(rows), np.int32), np.empty(len(centres), np.int64)
-    for place, centre in enumerate(centres):
+    scratch: NDArray[np.uint32],
+    sizes: NDArray[np.int32],
+) -> None:
+    """Search breadth first from each centre."""
+    seen_from, queue, found = scratch[0], scratch[1], scratch[2]
+    for place in range(len(centres)):
+        centre = centres[place]
         seen_from[centre], queue[0], head, tail = centre + 1, centre, 0, 1
         for _ in range(k):
             frontier_end = tail
@@ -230,12 +243,12 @@ def _search(
                     queue[np.uint64(tail)] = other
                     tail += seen_from[other] != centre + 1
                     seen_from[other] = centre + 1
-        size = sizes[place] = tail - skip
-        if len(indptr) == 0 or size == 0:
+        size = sizes[place] = tail
+        if len(indptr) == 0:
             continue
         start = indptr[rows[centre]]
         for i in range(size):
-            found[i] = columns[queue[skip + i]]
+            found[i] = columns[queue[i]]
         if size > _RANK_SORT_UP_TO:
             for i in range(size):
                 indices[start + i] = found[i]
@@ -245,4 +258,3 @@ def _search(
             for j in range(np.uint64(size)):
                 rank += np.int32(found[j] < found[i])
             indices[start + rank] = found[i]
-    return sizes

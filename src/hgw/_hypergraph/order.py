@@ -16,21 +16,42 @@ def spatial_order(points: NDArray[np.float64], n_jobs: int | None) -> NDArray[np
     runs, and `voronoi` searches their bounding boxes.
     """
     axes, order = np.array(points.T, dtype=np.float64, order="C"), np.arange(len(points))
-    _split(axes, order, 0, len(order), _CELLS_A_TASK)
-    runs = spans(len(order), _CELLS_A_TASK)
-    ordered_map(lambda run: _split(axes, order, run.start, run.stop, 2), runs, n_jobs=n_jobs)
+
+    def split(run: slice, leaf: int) -> None:
+        if run.stop - run.start > leaf:
+            _split(axes, order, run.start, run.stop, leaf, np.empty((2, run.stop - run.start + 1), np.uint32))
+
+    split(slice(0, len(order)), _CELLS_A_TASK)
+    ordered_map(lambda run: split(run, 2), spans(len(order), _CELLS_A_TASK), n_jobs=n_jobs)
     return order
 
 
 @kernel
-def _split(axes: NDArray[np.float64], order: NDArray[np.intp], first: int, last: int, leaf: int) -> None:
+def _split(
+    axes: NDArray[np.float64],
+    order: NDArray[np.intp],
+    first: int,
+    last: int,
+    leaf: int,
+    places: NDArray[np.uint32],
+) -> None:
     size = 1
     while size < last - first:
         size *= 2
     while size > leaf:
         for start in range(first, last - size // 2, size):
             stop = min(start + size, last)
-            _select(axes, order, _longest_axis(axes, start, stop), start, stop, start + size // 2)
+            along = axes[_longest_axis(axes, start, stop)]
+            left, nth, right = start, start + size // 2, stop - 1
+            while (
+                left < right
+            ):  # quickselect, which moves the points that are lower than the nth to the front
+                a, b, c = along[left], along[nth], along[right]
+                i, j = _partition(axes, order, along, max(min(a, b), min(max(a, b), c)), left, right, places)
+                if j < nth:
+                    left = i
+                if nth < i:
+                    right = j
         size //= 2
 
 
@@ -48,26 +69,35 @@ def _longest_axis(axes: NDArray[np.float64], start: int, stop: int) -> int:
 
 
 @helper
-def _select(
-    axes: NDArray[np.float64], order: NDArray[np.intp], axis: int, start: int, stop: int, nth: int
-) -> None:
-    """Move the `nth - start` lowest points along `axis` to the front of the range (quickselect)."""
-    left, right = start, stop - 1
-    while left < right:
-        a, b, c = axes[axis, left], axes[axis, nth], axes[axis, right]
-        pivot = max(min(a, b), min(max(a, b), c))
-        i, j = left, right
-        while i <= j:
-            while axes[axis, i] < pivot:
-                i += 1
-            while axes[axis, j] > pivot:
-                j -= 1
-            if i <= j:
-                order[i], order[j] = order[j], order[i]
-                for other in range(len(axes)):
-                    axes[other, i], axes[other, j] = axes[other, j], axes[other, i]
-                i, j = i + 1, j - 1
-        if j < nth:
-            left = i
-        if nth < i:
-            right = j
+def _partition(
+    axes: NDArray[np.float64],
+    order: NDArray[np.intp],
+    along: NDArray[np.float64],
+    pivot: float,
+    left: int,
+    right: int,
+    places: NDArray[np.uint32],
+) -> tuple[int, int]:
+    """Swap high points with low ones, from both ends. Return where the high ones start and the low ones end.
+
+    Both kinds are first listed in `places`, which leaves no branch to mispredict.
+    """
+    n_high = n_low = np.uint64(0)
+    for place in range(np.uint64(left), np.uint64(right + 1)):
+        places[0, n_high] = places[1, n_low] = place
+        n_high += np.uint64(along[place] >= pivot)
+        n_low += np.uint64(along[place] <= pivot)
+    for pair in range(n_high if n_high < n_low else n_low):
+        high, low = places[0, pair], places[1, n_low - np.uint64(1) - pair]
+        if high > low:
+            break
+        order[high], order[low] = order[low], order[high]
+        for axis in range(len(axes)):
+            axes[axis, high], axes[axis, low] = axes[axis, low], axes[axis, high]
+        left, right = high + 1, low - 1
+    if left <= right:
+        while along[left] < pivot:
+            left += 1
+        while along[right] > pivot:
+            right -= 1
+    return left, right

@@ -29,11 +29,40 @@ def planar_voronoi(sites: NDArray[np.float64], n_jobs: int | None) -> NDArray[np
     """Return the pairs (lower, higher) of distinct `sites`, in `spatial_order`, whose regions share a side."""
     boxes, level_starts = _bounding_boxes(sites)
 
-    def adjacency(part: slice, reach: float, floor: float) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-        pairs, sides, found = _sides(sites, boxes, level_starts, part.start, part.stop, reach, floor)
-        return pairs[:found].copy(), sides[:found].copy()
+    windows = _windows(boxes, level_starts)
 
-    reach, floor = 1e6 * float(np.ptp(sites, axis=0).max()), 1e-6
+    def adjacency(part: slice, reach: float, floor: float) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        around = windows[part.start // _LEAF : -(-part.stop // _LEAF)]
+        nearby, n_nearby = (
+            np.empty((len(around), _MOST_NEARBY + _LEAF), np.int32),
+            np.zeros(len(around), np.intp),
+        )
+        stack = np.empty((len(level_starts), 2), np.intp)
+        _gather(sites, boxes, level_starts, around, reach, stack, nearby, n_nearby)
+        # Room for the most that there can be. Pages that are never written take no memory.
+        pairs, sides = np.empty((4 * len(sites), 2), np.int32), np.empty(4 * len(sites))
+        region, spare = np.empty((2, len(sites) + _MOST_SIDES, 5))
+        is_open = np.ones(part.stop - part.start, bool)
+        found = _walk_around(
+            sites,
+            part.start,
+            around,
+            nearby,
+            n_nearby,
+            np.empty((2, _MOST_NEARBY)),
+            region,
+            floor,
+            pairs,
+            sides,
+            is_open,
+        )
+        rest = part.start + np.flatnonzero(is_open)
+        found = _clip_squares(
+            sites, rest, boxes, level_starts, _square(reach), stack, region, spare, floor, pairs, sides, found
+        )
+        return pairs[:found].copy(), sides[:found]
+
+    reach, floor = 1e6 * float((boxes[-1, 2:] - boxes[-1, :2]).max()), 1e-6
     pairs, sides = adjacency(slice(0, min(len(sites), 1024)), reach, floor)
     square = np.abs(sides - 1) < 0.05
     if square.sum() > max(3, 0.5 * (sides < 10).sum()):
@@ -56,39 +85,144 @@ def _bounding_boxes(sites: NDArray[np.float64]) -> tuple[NDArray[np.float64], ND
     return np.concatenate(levels), np.cumsum([0, *map(len, levels)])
 
 
+def _windows(boxes: NDArray[np.float64], level_starts: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Return each leaf's box with a margin. The four leaves that it is one of show how dense the sites are."""
+    level, leaves = min(2, len(level_starts) - 2), np.arange(level_starts[1])
+    x0, y0, x1, y1 = boxes[level_starts[level] + (leaves >> level)].T
+    margins = _MARGIN * np.sqrt((x1 - x0) * (y1 - y0) / (4 * _LEAF))
+    return boxes[: len(leaves)] + margins[:, None] * [-1, -1, 1, 1]
+
+
+def _square(reach: float) -> NDArray[np.float64]:
+    """Return the region that is left of the plane by four imagined sites, at twice the `reach`."""
+    return np.array(
+        [
+            [(dx + dy) * reach, (dy - dx) * reach, -1, 2 * dx * reach, 2 * dy * reach]
+            for dx, dy in ((0, 1), (-1, 0), (0, -1), (1, 0))
+        ]
+    )
+
+
 @kernel
-def _sides(
+def _gather(
     sites: NDArray[np.float64],
     boxes: NDArray[np.float64],
     level_starts: NDArray[np.intp],
-    start: int,
-    stop: int,
+    windows: NDArray[np.float64],
     reach: float,
-    floor: float,
-) -> tuple[NDArray[np.int32], NDArray[np.float64], int]:
-    """Return pairs, each one's side over its distance, and their number. Sides below `floor` are left out."""
-    n, top = len(sites), len(level_starts) - 2
-    pairs, sides, found = np.empty((4 * n, 2), np.int32), np.empty(4 * n), 0
-    region, spare = np.empty((n + _MOST_SIDES, 5)), np.empty((n + 4, 5))  # a clip adds at most one corner
-    stack, window = np.empty((top + 2, 2), np.intp), np.empty(4)
-    nearby, n_nearby = np.empty((3, _MOST_NEARBY + _LEAF)), 0
-
-    for site in range(start, stop):
-        x, y, leaf = sites[site, 0], sites[site, 1], site // _LEAF
-        if site == start or site % _LEAF == 0:
-            n_nearby = _gather(sites, boxes, level_starts, leaf, reach, stack, window, nearby)
-        corners = _walk_around(x, y, nearby, n_nearby, window, region)
-        if corners:
-            found = _add_sides(region, corners, site, floor, pairs, sides, found)
+    stack: NDArray[np.intp],
+    nearby: NDArray[np.int32],
+    n_nearby: NDArray[np.intp],
+) -> None:
+    """List and count the sites in each window. The count stays 0 where they are too many, or too far apart."""
+    for leaf in range(len(windows)):
+        x0, y0, x1, y1 = windows[leaf, 0], windows[leaf, 1], windows[leaf, 2], windows[leaf, 3]
+        if (x1 - x0 > 2 * reach) | (y1 - y0 > 2 * reach):
             continue
-        corners = 4
-        for corner, (dx, dy) in enumerate(((0, 1), (-1, 0), (0, -1), (1, 0))):
-            region[corner, _X], region[corner, _Y], region[corner, _ACROSS] = (
-                (dx + dy) * reach,
-                (dy - dx) * reach,
-                -1,
-            )
-            region[corner, _ACROSS_X], region[corner, _ACROSS_Y] = 2 * dx * reach, 2 * dy * reach
+        stack[0, 0], stack[0, 1], waiting, count = len(level_starts) - 2, 0, 1, 0
+        while waiting and count <= _MOST_NEARBY:
+            waiting -= 1
+            level, node = stack[waiting, 0], stack[waiting, 1]
+            if level > 0:
+                for child in range(2 * node, 2 * node + 2):
+                    box = level_starts[level - 1] + child
+                    stack[waiting, 0], stack[waiting, 1] = level - 1, child
+                    meets_x = (boxes[box, 0] <= x1) & (boxes[box, 2] >= x0)
+                    meets_y = (boxes[box, 1] <= y1) & (boxes[box, 3] >= y0)
+                    waiting += meets_x & meets_y & (box < level_starts[level])
+                continue
+            for other in range(np.uint64(node * _LEAF), np.uint64(min(node * _LEAF + _LEAF, len(sites)))):
+                x, y = sites[other, 0], sites[other, 1]
+                nearby[leaf, np.uint64(count)] = other
+                count += (x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1)
+        n_nearby[leaf] = count if count <= _MOST_NEARBY else 0
+
+
+@kernel
+def _walk_around(
+    sites: NDArray[np.float64],
+    start: int,
+    windows: NDArray[np.float64],
+    nearby: NDArray[np.int32],
+    n_nearby: NDArray[np.intp],
+    near: NDArray[np.float64],
+    region: NDArray[np.float64],
+    floor: float,
+    pairs: NDArray[np.int32],
+    sides: NDArray[np.float64],
+    is_open: NDArray[np.bool_],
+) -> int:
+    """Add the sides of the regions from `start` on, but for those that a site outside their window could cut.
+
+    The nearest site is a neighbour. From each neighbour p, the next is the q whose bisector meets that of p first.
+    """
+    found, n_near = 0, np.uint64(0)
+    for place in range(len(is_open)):
+        x, y, leaf = sites[start + place, 0], sites[start + place, 1], place // _LEAF
+        if place % _LEAF == 0:
+            n_near = np.uint64((n_nearby[leaf] + 15) & -16)  # whole vector registers
+            for i in range(n_near):
+                is_site = np.int64(i) < n_nearby[leaf]
+                near[0, i] = sites[nearby[leaf, i], 0] if is_site else np.nan  # no comparison with NaN holds
+                near[1, i] = sites[nearby[leaf, i], 1] if is_site else np.nan
+        best = _NONE
+        for i in range(n_near):
+            dx, dy = near[0, i] - x, near[1, i] - y
+            distance = dx * dx + dy * dy
+            best = min(best, _sort_key(distance, i) if distance > 0 else _NONE)
+        first = current = best & (_MOST_NEARBY - 1)
+        for side in range(0 if best == _NONE else _MOST_SIDES - 1):
+            at_x, at_y, best = near[0, current], near[1, current], _NONE
+            px, py = at_x - x, at_y - y
+            for i in range(n_near):
+                dx, dy = near[0, i] - at_x, near[1, i] - at_y
+                turn = px * dy - py * dx
+                key = _sort_key(((px + dx) * dx + (py + dy) * dy) / turn, i)
+                best = min(best, key if turn > 0 else _NONE)
+            if best == _NONE:
+                break
+            region[side, _ACROSS] = nearby[leaf, current]
+            region[side, _ACROSS_X], region[side, _ACROSS_Y] = px, py
+            current = best & (_MOST_NEARBY - 1)
+            dx, dy = near[0, current] - at_x, near[1, current] - at_y
+            along = ((px + dx) * dx + (py + dy) * dy) / (px * dy - py * dx)
+            cx, cy = 0.5 * (px - along * py), 0.5 * (py + along * px)
+            # Only a site within this corner's circle could cut it off.
+            room_x = min(x + cx - windows[leaf, 0], windows[leaf, 2] - x - cx)
+            room_y = min(y + cy - windows[leaf, 1], windows[leaf, 3] - y - cy)
+            if not np.sqrt(cx * cx + cy * cy) < min(room_x, room_y):
+                break
+            after = 0 if current == first else side + 1
+            region[after, _X], region[after, _Y] = cx, cy
+            if current == first:
+                found = _add_sides(region, side + 1, start + place, floor, pairs, sides, found)
+                is_open[place] = False
+                break
+    return found
+
+
+@kernel
+def _clip_squares(
+    sites: NDArray[np.float64],
+    some: NDArray[np.intp],
+    boxes: NDArray[np.float64],
+    level_starts: NDArray[np.intp],
+    square: NDArray[np.float64],
+    stack: NDArray[np.intp],
+    region: NDArray[np.float64],
+    spare: NDArray[np.float64],
+    floor: float,
+    pairs: NDArray[np.int32],
+    sides: NDArray[np.float64],
+    found: int,
+) -> int:
+    """Add the sides of the regions of `some` sites, each of which starts as the `square`."""
+    top = len(level_starts) - 2
+    for site in some:
+        x, y, leaf, corners = sites[site, 0], sites[site, 1], site // _LEAF, len(square)
+        for corner in range(4):
+            for field in range(5):
+                region[corner, field] = square[corner, field]
         for level in range(top):  # the site's own leaf comes off first, then ever larger siblings
             stack[top - 1 - level, 0], stack[top - 1 - level, 1] = level, (leaf >> level) ^ 1
         stack[top, 0], stack[top, 1], waiting = 0, leaf, top + 1
@@ -100,21 +234,23 @@ def _sides(
             if box >= level_starts[level + 1]:
                 continue
             x0, y0, x1, y1 = boxes[box, 0] - x, boxes[box, 1] - y, boxes[box, 2] - x, boxes[box, 3] - y
-            if max(x0, -x1, 0.0) ** 2 + max(y0, -y1, 0.0) ** 2 > radius:
+            gap_x, gap_y = max(max(x0, -x1), 0.0), max(max(y0, -y1), 0.0)
+            if gap_x * gap_x + gap_y * gap_y > radius:
                 continue
-            if (level, node) != (0, leaf) and not _can_reach(region, x0, y0, x1, y1, corners):
+            if (level > 0 or node != leaf) and not _can_reach(region, x0, y0, x1, y1, corners):
                 continue
             if level > 0:
                 first = level_starts[level - 1] + 2 * node
-                near = max(boxes[first, 0] - x, x - boxes[first, 2], boxes[first, 1] - y, y - boxes[first, 3])
-                first_is_near = near <= max(x0, -x1, y0, -y1, 0.0)
+                near_x = max(boxes[first, 0] - x, x - boxes[first, 2])
+                near_y = max(boxes[first, 1] - y, y - boxes[first, 3])
+                first_is_near = max(near_x, near_y) <= max(gap_x, gap_y)
                 stack[waiting, 0], stack[waiting, 1] = level - 1, 2 * node + first_is_near
                 stack[waiting + 1, 0], stack[waiting + 1, 1] = level - 1, 2 * node + 1 - first_is_near
                 waiting += 2
                 continue
             for place in range(_LEAF):
                 other = node * _LEAF + (place ^ site % _LEAF)  # within its own leaf, the nearest first
-                if other >= n or other == site:
+                if other >= len(sites) or other == site:
                     continue
                 qx, qy = sites[other, 0] - x, sites[other, 1] - y
                 if qx * qx + qy * qy > radius:
@@ -123,9 +259,10 @@ def _sides(
                 if clipped:
                     corners, radius = clipped, 0.0
                     for corner in range(corners):
-                        radius = max(radius, 4 * (region[corner, _X] ** 2 + region[corner, _Y] ** 2))
+                        cx, cy = region[corner, _X], region[corner, _Y]
+                        radius = max(radius, 4 * (cx * cx + cy * cy))
         found = _add_sides(region, corners, site, floor, pairs, sides, found)
-    return pairs, sides, found
+    return found
 
 
 @helper
@@ -138,116 +275,18 @@ def _add_sides(
     sides: NDArray[np.float64],
     found: int,
 ) -> int:
-    """Add the pairs of a site with higher ones to the `found` ones, and return their new number."""
+    """Add the pairs of a site with higher ones to the `found` ones, and return their new number.
+
+    `sides` gets the length of each pair's side over the pair's distance. Those below `floor` are left out.
+    """
     for corner in range(corners):
-        other, after = int(region[corner, _ACROSS]), corner + 1 if corner + 1 < corners else 0
+        other, after = region[corner, _ACROSS], corner + 1 if corner + 1 < corners else 0
         dx, dy = region[after, _X] - region[corner, _X], region[after, _Y] - region[corner, _Y]
-        side = np.sqrt(
-            (dx * dx + dy * dy) / (region[corner, _ACROSS_X] ** 2 + region[corner, _ACROSS_Y] ** 2)
-        )
+        ax, ay = region[corner, _ACROSS_X], region[corner, _ACROSS_Y]
+        side = np.sqrt((dx * dx + dy * dy) / (ax * ax + ay * ay))
         pairs[found, 0], pairs[found, 1], sides[found] = site, other, side
         found += (other > site) & (side > floor) & (found + 1 < len(pairs))
     return found
-
-
-@helper
-def _gather(
-    sites: NDArray[np.float64],
-    boxes: NDArray[np.float64],
-    level_starts: NDArray[np.intp],
-    leaf: int,
-    reach: float,
-    stack: NDArray[np.intp],
-    window: NDArray[np.float64],
-    nearby: NDArray[np.float64],
-) -> int:
-    """Set a `window` around a leaf, and list the x, y and number of all sites in it. Return 0 if they are too many."""
-    top = len(level_starts) - 2
-    around = level_starts[min(2, top)] + (
-        leaf >> min(2, top)
-    )  # the four leaves that show how dense the sites are
-    area = (boxes[around, 2] - boxes[around, 0]) * (boxes[around, 3] - boxes[around, 1])
-    margin = _MARGIN * np.sqrt(area / (4 * _LEAF))
-    x0, y0, x1, y1 = (
-        boxes[leaf, 0] - margin,
-        boxes[leaf, 1] - margin,
-        boxes[leaf, 2] + margin,
-        boxes[leaf, 3] + margin,
-    )
-    if max(x1 - x0, y1 - y0) > 2 * reach:
-        return 0
-    window[0], window[1], window[2], window[3] = x0, y0, x1, y1
-    stack[0, 0], stack[0, 1], waiting, count = top, 0, 1, 0
-    while waiting:
-        waiting -= 1
-        level, node = stack[waiting, 0], stack[waiting, 1]
-        if level > 0:
-            for child in range(2 * node, min(2 * node + 2, level_starts[level] - level_starts[level - 1])):
-                box = level_starts[level - 1] + child
-                stack[waiting, 0], stack[waiting, 1] = level - 1, child
-                waiting += (
-                    (boxes[box, 0] <= x1)
-                    & (boxes[box, 2] >= x0)
-                    & (boxes[box, 1] <= y1)
-                    & (boxes[box, 3] >= y0)
-                )
-            continue
-        for other in range(node * _LEAF, min(node * _LEAF + _LEAF, len(sites))):
-            x, y = sites[other, 0], sites[other, 1]
-            nearby[0, count], nearby[1, count], nearby[2, count] = x, y, other
-            count += (x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1)
-        if count > _MOST_NEARBY:
-            return 0
-    while count % 16:  # whole vector registers; no comparison with NaN holds
-        nearby[0, count] = np.nan
-        count += 1
-    return count
-
-
-@helper
-def _walk_around(
-    x: float,
-    y: float,
-    nearby: NDArray[np.float64],
-    n_nearby: int,
-    window: NDArray[np.float64],
-    region: NDArray[np.float64],
-) -> int:
-    """Fill in the region of the site at x, y. Return its corners, or 0 if a site outside the window could cut it.
-
-    The nearest site is a neighbour. From each neighbour p, the next is the q whose bisector meets that of p first.
-    """
-    best = _NONE
-    for i in range(np.uint64(n_nearby)):
-        distance = (nearby[0, i] - x) ** 2 + (nearby[1, i] - y) ** 2
-        best = min(best, _sort_key(distance, i) if distance > 0 else _NONE)
-    if best == _NONE:
-        return 0
-    first = current = best & (_MOST_NEARBY - 1)
-    for side in range(_MOST_SIDES - 1):
-        at_x, at_y, best = nearby[0, current], nearby[1, current], _NONE
-        px, py = at_x - x, at_y - y
-        for i in range(np.uint64(n_nearby)):
-            dx, dy = nearby[0, i] - at_x, nearby[1, i] - at_y
-            turn = px * dy - py * dx
-            key = _sort_key(((px + dx) * dx + (py + dy) * dy) / turn, i)
-            best = min(best, key if turn > 0 else _NONE)
-        if best == _NONE:
-            return 0
-        region[side, _ACROSS], region[side, _ACROSS_X], region[side, _ACROSS_Y] = nearby[2, current], px, py
-        current = best & (_MOST_NEARBY - 1)
-        dx, dy = nearby[0, current] - at_x, nearby[1, current] - at_y
-        along = ((px + dx) * dx + (py + dy) * dy) / (px * dy - py * dx)
-        cx, cy = 0.5 * (px - along * py), 0.5 * (py + along * px)
-        # Only a site within this corner's circle could cut it off.
-        room = min(x + cx - window[0], y + cy - window[1], window[2] - x - cx, window[3] - y - cy)
-        if not np.sqrt(cx * cx + cy * cy) < room:
-            return 0
-        after = 0 if current == first else side + 1
-        region[after, _X], region[after, _Y] = cx, cy
-        if current == first:
-            return side + 1
-    return 0
 
 
 @helper
