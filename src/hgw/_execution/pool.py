@@ -44,14 +44,19 @@ def _available_cores() -> int:
 def ordered_map(
     task: Callable[[T], R], items: Sequence[T], *, n_jobs: int | None, progress: str | None = None
 ) -> list[R]:
-    """Return `task(item)` for each item, in order. See `ordered_results`."""
-    return list(ordered_results(task, items, n_jobs=n_jobs, progress=progress))
+    """Return `task(item)` for each item, in order. All results are kept, so none waits for a slow one before it."""
+    return list(ordered_results(task, items, n_jobs=n_jobs, progress=progress, ahead=len(items)))
 
 
 def ordered_results(
-    task: Callable[[T], R], items: Sequence[T], *, n_jobs: int | None, progress: str | None = None
+    task: Callable[[T], R],
+    items: Sequence[T],
+    *,
+    n_jobs: int | None,
+    progress: str | None = None,
+    ahead: int = 2,
 ) -> Iterator[R]:
-    """Yield `task(item)` for each item, in order, with only a few results waiting at a time.
+    """Yield `task(item)` for each item, in order, with at most `ahead` results waiting for each thread.
 
     BLAS runs on one thread whatever `n_jobs` is, so that results do not depend on it. A task may map again:
     the inner map then runs in the task's own thread. A bar labelled `progress` appears on slow maps.
@@ -61,7 +66,7 @@ def ordered_results(
         return
     workers = min(count_workers(n_jobs), len(items))
     with _libraries(len(sys.modules)).limit(limits=1, user_api="blas"):
-        results = _threaded(task, items, workers) if workers > 1 else map(task, items)
+        results = _threaded(task, items, workers, ahead) if workers > 1 else map(task, items)
         yield from _with_progress(results, progress, len(items))
 
 
@@ -92,13 +97,13 @@ def _as_pool_task(task: Callable[[T], R], item: T) -> R:
         _thread.in_pool = False
 
 
-def _threaded(task: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
+def _threaded(task: Callable[[T], R], items: Sequence[T], workers: int, ahead: int) -> Iterator[R]:
     pool = ThreadPoolExecutor(workers, "hgw")
     waiting: deque[Future[R]] = deque()
     try:
         for item in items:
             waiting.append(pool.submit(_as_pool_task, task, item))
-            if len(waiting) > 2 * workers:
+            if len(waiting) > ahead * workers:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
