@@ -16,12 +16,11 @@ from hgw._discovery.plan import Finding, Link, Plan, Term
 from hgw._discovery.reader import Reader
 from hgw._discovery.surroundings import Expectation, Nearest, Residuals, correlations, indicators
 from hgw._discovery.tissue import LoadedCells, Sample, Tissue, standardise_residuals
+from hgw._hypergraph.graph import GAP
 
 # The neighbours of a cell, and the cells out to which its background reaches: one and three hops on a Voronoi graph.
 _N_NEIGHBORS = 6
 _N_BACKGROUND = 42
-# A neighbour is at most this many times as far as the typical one, as when the lift prunes edges that leap a gap.
-_GAP = 3.1
 # Between cells, values beyond about this many standard deviations grow only as their logarithm. One bright cell is
 # the neighbour of several, and products with it would otherwise drown a response to two signals.
 _BEND = 1.5
@@ -87,7 +86,7 @@ def _mean_of_neighbors(nearest: Nearest) -> sparse.csr_array:
     spacings = spacings[(spacings > 0) & (spacings < np.inf)]
     if not len(spacings):
         raise ValueError("`sources='neighbors'` needs sections whose cells lie at different positions.")
-    return nearest.matrix(slice(_N_NEIGHBORS), _GAP * np.median(spacings)) / _N_NEIGHBORS
+    return nearest.matrix(slice(_N_NEIGHBORS), GAP * np.median(spacings)) / _N_NEIGHBORS
 
 
 def with_own_genes(allowed: Mask) -> Mask:

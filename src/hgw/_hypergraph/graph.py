@@ -23,7 +23,7 @@ Pairs: TypeAlias = NDArray[np.integer]
 """Undirected edges, a row each."""
 
 # An edge leaps a gap when it is this many median edges long: just past 3, an exact length on lattices.
-_GAP = 3.1
+GAP = 3.1
 # Tissue is sparse where its cells are this many times as far apart as usual. Its edges may be longer in
 # proportion, up to the second factor.
 _SPARSE_FROM = 1.5
@@ -218,9 +218,9 @@ def _between_cells(sites: Points, site_of_cell: NDArray[np.intp], pairs: Pairs, 
 
 def _leaps(pairs: Pairs, lengths: NDArray[Any], spacing: NDArray[Any], median: float) -> NDArray[np.bool_]:
     """Flag edges far longer than the section's median, with allowance where both ends lie in sparse tissue."""
-    leaps = lengths > _GAP * median
+    leaps = lengths > GAP * median
     sparseness = spacing[pairs[leaps]].min(axis=1) / (_SPARSE_FROM * np.median(spacing[spacing > 0]))
-    leaps[leaps] = lengths[leaps] > _GAP * median * np.clip(sparseness, 1, _SPARSEST)
+    leaps[leaps] = lengths[leaps] > GAP * median * np.clip(sparseness, 1, _SPARSEST)
     return leaps
 
 
@@ -237,7 +237,7 @@ def _leaps_between_clumps(
     if is_clump.sum() < _FEWEST_CLUMPS or is_clump[pieces].mean() < SHATTERED_SHARE:
         return leaps
     leaves_clump = leaps & is_clump[pieces[pairs]].any(axis=1)
-    return leaps & (lengths > _GAP * np.median(lengths[leaves_clump]))
+    return leaps & (lengths > GAP * np.median(lengths[leaves_clump]))
 
 
 def _measure(sites: Points, pairs: Pairs) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
