@@ -88,6 +88,24 @@ def test_images_that_are_numbered_within_patients_are_sections_everywhere(caplog
     assert set(hgw.get.niche_polygons(adata)["section"]) == {f"{r}, {p}" for r in range(2) for p in range(3)}
 
 
+def test_the_column_of_combined_sections_lasts_as_long_as_its_lift_and_costs_the_user_none():
+    table = stack(np.random.default_rng(0), [400] * 6)
+    patient, roi = np.divmod(np.rint(table.pop("Q") * 10).astype(int).to_numpy(), 2)
+    adata = cells_at(table[["x", "y"]].to_numpy(), who=patient, where=roi)
+    adata.obs["hypergraph_section"] = mine = np.arange(adata.n_obs) / 7
+    hgw.pp.lift_hypergraph(adata, 1, library_key="who")
+    assert adata.obs["hypergraph_section"].tolist() == mine.tolist()
+    with pytest.warns(UserWarning, match="is kept as"):
+        hgw.pp.lift_hypergraph(adata, 1)
+    for library_key in (None, "hypergraph_section"):
+        hgw.pp.lift_hypergraph(adata, 1, library_key=library_key)
+        assert adata.obs["hypergraph_section"].nunique() == n_pieces(adata) == 6
+    hgw.pp.lift_hypergraph(adata, 1, library_key="who")
+    (kept,) = set(adata.obs) - {"who", "where"}
+    assert kept != "hypergraph_section"
+    assert adata.obs[kept].tolist() == mine.tolist()
+
+
 def test_slices_at_their_own_heights_are_one_volume():
     table = stack(np.random.default_rng(0), [600] * 4).assign(section=lambda cells: cells["Q"].astype(str))
     flat = table[["x", "y"]].to_numpy()

@@ -36,6 +36,8 @@ class Kind:
     """The parameters, or fields of the record, that name the results that it is made from."""
     columns: tuple[str, ...] = ()
     """The parameters that name the columns of `obs` that it is made from."""
+    optional: tuple[str, ...] = ()
+    """Those of its `obs` that it writes only at need. A user's column of such a name is otherwise left alone."""
 
     def slots(self, key: str) -> list[tuple[str, str]]:
         """Return the attribute of the AnnData and the name of each slot."""
@@ -57,7 +59,8 @@ FIT, STEP, ANNOTATION, SUMMARY = Lifetime
 CENTROIDS = _declare(Kind("centroids", "hgw.pp.lift_hypergraph", FIT, obsm=("{}",)))
 LIFT = _declare(Kind(
     "lift", "hgw.pp.lift_hypergraph", FIT, keys.HYPERGRAPH,
-    obsp=("{}_incidence", "{}_connectivities", "{}_pruned"), columns=("library_key",),
+    obs=("{}_section",), optional=("{}_section",), obsp=("{}_incidence", "{}_connectivities", "{}_pruned"),
+    columns=("library_key",),
 ))
 FEATURES = _declare(Kind(
     "features", "hgw.tl.niche_features", STEP, keys.FEATURES,

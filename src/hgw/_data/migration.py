@@ -55,7 +55,8 @@ def migrate(adata: AnnData, key: str, old: Record) -> Record:
     if columns:
         record["input_columns"] = columns
         record["input_tally"] = tally_inputs(adata, record)
-    own = [name for place, name in kind.slots(key) if place == "obs" and name in adata.obs]
+    always = [name.format(key) for name in kind.obs if name not in kind.optional]
+    own = [name for name in always if name in adata.obs]
     record["written"] = {
         name: tally([adata.obs[name]]) for name in own if _has_our_labels(adata.obs[name], old)
     }

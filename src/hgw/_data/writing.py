@@ -1,7 +1,7 @@
 """The one write of results. It replaces only what is its own, and loses nothing of the user's."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -76,12 +76,14 @@ def write_record(
     if undeclared := set(values) - set(kind.slots(key)):
         raise KeyError(f"The kind {kind.name!r} does not own the slots {sorted(undeclared)}.")
     record = {"format_version": FORMAT_VERSION, "kind": kind.name, "params": params, **fields}
-    record |= describe_inputs(adata, record)
-    for name in set(_inputs_of(adata, record)) & {key, *(name for _, name in kind.slots(key))}:
+    optional = {name.format(key) for name in kind.optional}
+    written = {name for place, name in values if place == "obs"}
+    record |= _describe_inputs(adata, record, but=optional & written)
+    for name in set(_inputs_of(adata, record)) & {key, *(name for _, name in kind.slots(key))} - optional:
         raise _refusal(key, f"{name!r}, an input of this step")
 
     _upgrade_records(adata)
-    _clear_slots(adata, key, kind)
+    _clear_slots(adata, key, kind, written)
     for (place, name), value in values.items():
         getattr(adata, place)[name] = value
     labels = values.get(("obs", key))
@@ -99,11 +101,12 @@ def write_record(
     _remove_annotations(adata, key)
 
 
-def describe_inputs(adata: AnnData, record: Record) -> dict[str, Any]:
-    """Return the fields that say what a new record is made from."""
+def _describe_inputs(adata: AnnData, record: Record, *, but: Collection[str]) -> dict[str, Any]:
+    """Return the fields that say what a new record is made from, `but` for the columns that it makes itself."""
     kind, named = kind_of(record), {**record, **record["params"]}
     sources = [str(key) for field in kind.sources for key in as_list(named.get(field))]
     columns = [str(key) for field in kind.columns for key in as_list(named.get(field)) if key in adata.obs]
+    columns = [name for name in columns if name not in but]
     inputs: dict[str, Any] = {
         "n_cells": adata.n_obs,
         "sources": np.array(sources, object),
@@ -170,13 +173,13 @@ def _is_marked(adata: AnnData, key: str) -> bool:
     return keys.FIT_MARK.format(key) in adata.obsm
 
 
-def _clear_slots(adata: AnnData, key: str, kind: Kind) -> None:
+def _clear_slots(adata: AnnData, key: str, kind: Kind, written: Collection[str] = ()) -> None:
     """Empty the slots of the earlier result `key` and those of `kind`. What is not ours gets another name."""
     earlier = find_record(adata, key)
     held = [] if earlier is None else kind_of(earlier).slots(key)
     # Concatenating drops the records, but the mark stays with the cells.
     came_with_cells = earlier is None and keys.FIT_MARK in kind.obsm and _is_marked(adata, key)
-    kept = []
+    kept, not_needed = [], {name.format(key) for name in kind.optional} - set(written)
     for place, name in dict.fromkeys(held + kind.slots(key)):
         if name not in getattr(adata, place):
             continue
@@ -187,6 +190,8 @@ def _clear_slots(adata: AnnData, key: str, kind: Kind) -> None:
         else:
             is_ours = came_with_cells and not has_names(adata.obs[name])
         if not is_ours:
+            if place == "obs" and name in not_needed:
+                continue
             kept.append(_set_aside(adata, place, name))
         del getattr(adata, place)[name]
     if kept:

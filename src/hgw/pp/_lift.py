@@ -175,7 +175,6 @@ def store_lift(
     lift = Lift(k, connect, prune, plans, None if store is None else store.scratch, n_jobs)
     params = {
         "k": k,
-        "library_key": _section_column(adata, layout, key),
         "graph": graph,
         "prune": bool(prune),
         "n_neighbors": n_neighbors,
@@ -185,9 +184,8 @@ def store_lift(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SparseEfficiencyWarning)  # from squidpy's builders
         lifted = map_sections(lift, pack, cells, reads=expression, n_jobs=n_jobs, progress="Spatial graph")
-        names = layout.sections.categories
         return write_hypergraph(
-            adata, key, lifted, names=names, cells=cells, params=params, store=store, n_jobs=n_jobs
+            adata, key, lifted, layout=layout, cells=cells, params=params, store=store, n_jobs=n_jobs
         )
 
 
@@ -206,15 +204,6 @@ def _report_layout(obs: pd.DataFrame, layout: Layout, library_key: LibraryKey, s
             "Name the column of sections with `library_key`, or pass `library_key=False` if they are one piece of "
             "tissue."
         )
-
-
-def _section_column(adata: AnnData, layout: Layout, key: str) -> str | None:
-    """Return the column of `obs` that later steps read the sections from, which is added if it takes several."""
-    if len(layout.columns) < 2:
-        return layout.columns[0] if layout.columns else None
-    column = keys.HypergraphKeys(key).section
-    adata.obs[column] = layout.sections
-    return column
 
 
 def _connector(

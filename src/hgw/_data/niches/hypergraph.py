@@ -11,8 +11,8 @@ from scipy import sparse
 
 from hgw._data import keys, kinds
 from hgw._data.inputs.lazy import lazy_expression, loaded
-from hgw._data.inputs.space import read_points, read_sections
-from hgw._data.records import Record, all_records, find_record, find_source
+from hgw._data.inputs.space import Layout, read_points, read_sections
+from hgw._data.records import Record, all_records, find_owner, find_record, find_source, is_as_written
 from hgw._data.stores import CSR, Store
 from hgw._data.writing import write_record
 from hgw._execution.cluster import is_dask
@@ -26,13 +26,13 @@ def write_hypergraph(
     key: str,
     lifted: Iterable[Lifted],
     *,
-    names: pd.Index,
+    layout: Layout,
     cells: list[NDArray[np.intp]],
     params: Mapping[str, Any],
     store: Store | None,
     n_jobs: int | None,
 ) -> Tissue:
-    """Join the `lifted` sections, which have these `names` and `cells`, and store them. Return their tissue."""
+    """Join the `lifted` sections, which have this `layout` and these `cells`, and store them. Return their tissue."""
     slots, expression = keys.HypergraphKeys(key), lazy_expression(adata)
     parts: dict[str, list[Rows]] = {slots.incidence: [], slots.graph: [], slots.pruned: []}
     checks, checksum, planned = [], 0, {}
@@ -54,18 +54,32 @@ def write_hypergraph(
                 store.draft / element, of_slot, cells, attributes=attributes, reads=expression, n_jobs=n_jobs
             )
             matrices[slot] = store.linked(element)
+    library_key, columns = _section_column(adata, key, layout)
+    names = layout.sections.categories
     write_record(
         adata,
         key,
         kinds.LIFT,
-        params=params,
-        slots={"obsp": matrices},
+        params={**params, "library_key": library_key},
+        slots={"obsp": matrices, "obs": columns},
         content=checksum,
         sections=pd.concat([pd.DataFrame({"section": names}), pd.DataFrame(checks)], axis=1),
         n_memberships=n_memberships,
     )
     scratch = None if store is None else store.scratch
     return Tissue(matrices[slots.incidence], n_memberships, cells, None, expression, scratch, planned)
+
+
+def _section_column(adata: AnnData, key: str, layout: Layout) -> tuple[str | None, dict[str, Any]]:
+    """Return the column of `obs` that later steps read the sections from, and its values if the lift must write it.
+
+    It must where it takes several columns to tell sections apart, or where they come from the lift that it replaces.
+    """
+    own = keys.HypergraphKeys(key).section
+    owner = find_owner(adata, "obs", own) if layout.columns == (own,) else None
+    if len(layout.columns) > 1 or (owner is not None and is_as_written(adata, owner[1], own)):
+        return own, {own: layout.sections}
+    return layout.columns[0] if layout.columns else None, {}
 
 
 def read_lift(adata: AnnData, key: str) -> Record:
