@@ -40,9 +40,8 @@ def reads(monkeypatch):
         sizes.append(len(rows) * len(columns))
         return load(matrix, rows, columns)
 
-    # Samples of a fixed size would be most of this X.
+    # A sample of a fixed size would be most of this X.
     monkeypatch.setattr("hgw._data.inputs.expression._SAMPLED_CELLS", 512)
-    monkeypatch.setattr("hgw._data.inputs.normalization._CELLS_FOR_MEANS", 512)
     monkeypatch.setattr(storage, "_load_ascending", counted)
     return sizes
 

@@ -10,19 +10,23 @@ add seconds to that, so kernels are written as plain loops.
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
 from numba.extending import register_jitable
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Callable[..., Any]:
     """Compile on first use, and keep the machine code on disk wherever a cache folder is writable."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath)(function)
     with suppress(RuntimeError):  # raised in read-only installs without a home folder
         compiled.enable_caching()
     return compiled
 
+
+kernel_in_any_order = partial(kernel, fastmath={"reassoc"})
+"""Marks a kernel whose sums may be regrouped, which lets them use vector registers."""
 
 helper = register_jitable(error_model="numpy")
 """Marks a function that only kernels call. It needs no wrapper for Python, and so compiles faster."""

@@ -1,6 +1,7 @@
 """Expression as users keep it: dense, sparse or on disk, read a block of cells at a time."""
 
 import numbers
+import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,6 +18,7 @@ from hgw._data.inputs.controls import is_control, is_protein, is_stain
 from hgw._data.inputs.lazy import loaded
 from hgw._data.records import check_slot
 from hgw._execution.cluster import is_dask
+from hgw._execution.jit import kernel_in_any_order
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.storage import in_memory, load
 from hgw._hypergraph.rescaling import Rescaling
@@ -80,13 +82,15 @@ class Expression:
         block = load(self.matrix, rows, self.columns)
         return block if self.rescaling is None else self.rescaling.of_cells(rows).applied(block)
 
-    def sample(self, n_cells: int | None = None) -> sparse.csr_array:
-        """Read about `n_cells` from all over the matrix, always the same ones."""
-        return _as_sample(self.read(self._sampled_rows(n_cells)))
+    def sample(self) -> sparse.csr_array:
+        """Read the `sampled_rows`."""
+        return _as_sample(self.read(self.sampled_rows))
 
-    def _sampled_rows(self, n_cells: int | None = None) -> NDArray[np.intp]:
+    @property
+    def sampled_rows(self) -> NDArray[np.intp]:
+        """Some cells from all over the matrix, always the same ones."""
         n_rows, n_variables = self.matrix.shape
-        n_cells = n_cells or min(_SAMPLED_CELLS, _SAMPLED_VALUES // n_variables)
+        n_cells = min(_SAMPLED_CELLS, _SAMPLED_VALUES // n_variables)
         run = max(1, n_cells // _SAMPLED_RUNS)
         starts = np.linspace(0, max(0, n_rows - run), _SAMPLED_RUNS).astype(int)
         return np.unique(starts[:, None] + np.arange(min(run, n_rows)))
@@ -144,31 +148,32 @@ class Expression:
 
     def survey(self, n_jobs: int | None, *, with_totals: bool = True) -> Survey:
         """Read all values once; raise a `ValueError` that names the variables where some are not finite."""
-        task = partial(Expression._survey_block, sampled=self._sampled_rows(), with_totals=with_totals)
+        task = partial(Expression._survey_block, sampled=self.sampled_rows, with_totals=with_totals)
         parts = self.map_blocks(task, n_jobs=n_jobs, progress="Reading expression")
         has_negatives, totals, depths, column_sums, samples = zip(*parts, strict=True)
         column_means = np.sum(column_sums, axis=0) / self.matrix.shape[0]
-        sample = sparse.vstack(samples, format="csr")
-        return Survey(
-            any(has_negatives), np.concatenate(totals), np.concatenate(depths), column_means, sample
-        )
+        sample = sparse.vstack(samples, format="csr") if sparse.issparse(samples[0]) else np.vstack(samples)
+        all_totals = np.concatenate(totals)
+        are_alike = all(map(operator.is_, totals, depths))  # as they usually are; one array then serves
+        all_depths = all_totals if are_alike else np.concatenate(depths)
+        return Survey(any(has_negatives), all_totals, all_depths, column_means, _as_sample(sample))
 
     def _survey_block(self, rows: slice, sampled: NDArray[np.intp], with_totals: bool) -> tuple[Any, ...]:
         block = self.read(slice(None))
-        values = block.data if sparse.issparse(block) else block
-        lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
-        if not np.isfinite([lowest, highest]).all():
+        has_negatives, totals, column_sums = _sums(block)
+        if not np.isfinite(totals).all():
             broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
             raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
-        sample = _as_sample(block[sampled[(sampled >= rows.start) & (sampled < rows.stop)] - rows.start])
+        sample = block[sampled[(sampled >= rows.start) & (sampled < rows.stop)] - rows.start]
         if not with_totals:
-            return lowest < 0, np.empty(0), np.empty(0), np.empty(0), sample
-        totals = depths = block.sum(axis=1, dtype=np.float64)
-        if lowest < 0:
+            return has_negatives, np.empty(0), np.empty(0), np.empty(0), sample
+        depths = totals
+        if has_negatives:
             block = block.maximum(0) if sparse.issparse(block) else np.maximum(block, 0)
-        if lowest < 0 or self.proteins:
-            depths = block[:, ~self.is_protein].sum(axis=1, dtype=np.float64)
-        return lowest < 0, totals, depths, block.sum(axis=0, dtype=np.float64), sample
+            _, depths, column_sums = _sums(block)
+        if self.proteins:
+            _, depths, _ = _sums(block[:, ~self.is_protein])
+        return has_negatives, totals, depths, column_sums, sample
 
     def most_variable(self, n_genes: int, n_jobs: int | None) -> Self:
         """Keep the genes whose variance most exceeds that of genes with a similar mean, in their order."""
@@ -248,6 +253,34 @@ def open_columns(adata: AnnData, key: str, argument: str) -> Expression:
             )
         names = np.array([f"{key}_{column}" for column in range(matrix.shape[1])])
     return Expression(_by_rows(matrix), np.arange(len(names)), names)
+
+
+def _sums(block: Any) -> tuple[bool, NDArray[np.float64], NDArray[np.float64]]:
+    """Return whether a dense or CSR block has negative values, and the sums of its rows and of its columns."""
+    if isinstance(block, np.ndarray) and block.dtype == np.float32:
+        of_rows, of_columns = np.zeros(len(block)), np.zeros(block.shape[1])
+        return _add_up(np.ascontiguousarray(block), of_rows, of_columns), of_rows, of_columns
+    values = block.data if sparse.issparse(block) else block
+    with np.errstate(invalid="ignore"):  # infinities of both signs, which the caller reports
+        of_rows, of_columns = (block.sum(axis=axis, dtype=np.float64) for axis in (1, 0))
+    return bool(values.min(initial=0) < 0), of_rows, of_columns
+
+
+@kernel_in_any_order
+def _add_up(
+    block: NDArray[np.float32], of_rows: NDArray[np.float64], of_columns: NDArray[np.float64]
+) -> bool:
+    """Fill the sums in one pass, and say whether a value is negative. NumPy takes ten times as long."""
+    n_negative = 0
+    for i in range(len(block)):
+        total = 0.0
+        for j in range(block.shape[1]):
+            value = np.float64(block[i, j])
+            total += value
+            of_columns[j] += value
+            n_negative += int(value < 0)
+        of_rows[i] = total
+    return n_negative > 0
 
 
 def _as_sample(block: Any) -> sparse.csr_array:

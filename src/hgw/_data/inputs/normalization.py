@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from hgw._data.inputs.arguments import listing
 from hgw._data.inputs.controls import report_controls
@@ -29,8 +30,6 @@ _TREATMENTS = {
     LOGARITHMS: "they are not logged again",
     SCALED: "they are taken as they are",
 }
-# This many cells settle each gene's mean well enough to put two data sets on one scale.
-_CELLS_FOR_MEANS = 4096
 # A logarithm this far above nearly all others is odd. Undone, it would outweigh the rest of its gene.
 _ODD_EXCESS = 5
 
@@ -62,6 +61,14 @@ class Normalized:
         marker_factors = is_marker / np.where(linear.column_means > 0, linear.column_means, 1)
         return cls(
             _rescaled(expression, values, survey, cell_factors, marker_factors), values, survey, target
+        )
+
+    @property
+    def sample(self) -> sparse.csr_array:
+        """The survey's sample as `expression` reads it."""
+        rescaling, sample = self.expression.rescaling, self.survey.sample
+        return (
+            sample if rescaling is None else rescaling.of_cells(self.expression.sampled_rows).applied(sample)
         )
 
     @property
@@ -123,7 +130,7 @@ def match_scale(
     has_totals = values.is_linear or values.are_logged_raw
     if values.are_logged_raw:
         survey = _linear_survey(query, values, survey, n_jobs)
-    own_means = survey.column_means if has_totals else linear_means(query, values)
+    own_means = survey.column_means if has_totals else linear_means(survey.sample, values)
     # Over the genes that they share, a cell gets the total that a cell of the reference has.
     total = float(abundances[~is_marker].sum())
     if values.are_logged_raw or (has_totals and COUNTS in (values.kind, reference_kind)):
@@ -138,9 +145,9 @@ def match_scale(
     return _rescaled(query, values, survey, cell_factors, marker_factors)
 
 
-def linear_means(logarithms: Expression, values: Values) -> NDArray[np.float64]:
+def linear_means(logarithms: sparse.csr_array, values: Values) -> NDArray[np.float64]:
     """Return each column's mean over a sample of cells, before the logarithm was taken."""
-    sample = logarithms.sample(_CELLS_FOR_MEANS)
+    sample = logarithms.astype(np.float64)
     if sample.nnz:
         sample.data = np.minimum(sample.data, np.quantile(sample.data, 1 - ODD_SHARE) + _ODD_EXCESS)
     return values.linear(sample).sum(axis=0) / sample.shape[0]

@@ -116,13 +116,14 @@ def _for_transfer(inputs: FeatureInputs) -> dict[str, Any]:
         return {}
     used = np.concatenate([genes.columns for genes in (inputs.genes, inputs.paired) if genes is not None])
     everything = inputs.normalized.expression
-    genes = everything.take(np.flatnonzero(np.isin(everything.columns, used)))
+    positions = np.flatnonzero(np.isin(everything.columns, used))
+    genes = everything.take(positions)
     fields = {
         "genes": genes.names,
         "pairs": None if inputs.paired is None else inputs.paired.names[inputs.pairs],
     }
     if inputs.normalized.is_log_scale:
-        fields["abundances"] = linear_means(genes, Values(LOGARITHMS, np.e))
+        fields["abundances"] = linear_means(inputs.normalized.sample[:, positions], Values(LOGARITHMS, np.e))
     if genes.rescaling is not None and (factors := genes.rescaling.marker_factors).any():
         fields["marker_means"] = np.divide(1, factors, out=np.zeros(len(factors)), where=factors > 0)
     return fields
