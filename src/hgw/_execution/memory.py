@@ -4,8 +4,9 @@ import ctypes
 import math
 import os
 import platform
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -16,9 +17,12 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # By the controller that a line of /proc/self/cgroup names, which is none in version 2: the file with the limit, and
 # the entry of `memory.stat` for what is in use. That leaves out cached files, which the kernel gives up at need.
 _CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # options of glibc's `mallopt`
-_MAPPED_FROM = 2**17  # bytes; glibc's default, which stays fixed once a trim threshold is set
-_REUSED_UP_TO = 2**25  # bytes; what glibc raises that to by itself otherwise
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # options of glibc's `mallopt`
+_GLIBC_DEFAULT = 2**17  # bytes, for each of those options; they stay fixed once a trim threshold is set
+# Arrays up to 32 MB, the most that glibc allows, come from its heaps. A thread's heaps, of 64 MB each, are kept.
+_WHILE_REUSING = {_M_MMAP_THRESHOLD: 2**25, _M_TOP_PAD: 2**26, _M_TRIM_THRESHOLD: 2**29}
+_IDLE_SECONDS = 3  # after a worker's last task, until it hands its freed memory back
+_hand_back: list[threading.Timer] = []
 
 
 def available_bytes() -> float:
@@ -40,7 +44,7 @@ def require_memory(n_bytes: float, *, what: str, way_out: str) -> None:
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Let freed arrays be reused within a task, and hand their memory back to the system after it.
+    """Let freed arrays be reused from task to task, and hand their memory back to the system once the tasks stop.
 
     Dask starts its workers with `MALLOC_TRIM_THRESHOLD_`, under which every array over 128 kB is fresh memory from
     the system. For our tiles that takes longer than the arithmetic.
@@ -50,14 +54,24 @@ def reusing_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, _REUSED_UP_TO)
-    libc.mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_UP_TO)
+
+    def restore() -> None:
+        for option in _WHILE_REUSING:
+            libc.mallopt(option, int(threshold) if option == _M_TRIM_THRESHOLD else _GLIBC_DEFAULT)
+        libc.malloc_trim(0)
+
+    with suppress(IndexError):
+        while True:
+            _hand_back.pop().cancel()
+    for option, value in _WHILE_REUSING.items():
+        libc.mallopt(option, value)
     try:
         yield
     finally:
-        libc.mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
-        libc.mallopt(_M_TRIM_THRESHOLD, int(threshold))
-        libc.malloc_trim(0)
+        timer = threading.Timer(_IDLE_SECONDS, restore)
+        timer.daemon = True
+        _hand_back.append(timer)
+        timer.start()
 
 
 def _parse_size(text: str) -> float:
