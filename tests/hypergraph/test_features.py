@@ -310,6 +310,6 @@ def test_a_section_whose_rows_are_shared_among_threads_gives_the_same(monkeypatc
         return adata.obsm["X_wavelets"]
 
     whole = coefficients()
-    monkeypatch.setattr("hgw._hypergraph.tiles._GROUPS_A_TASK", 25)
+    monkeypatch.setattr("hgw._hypergraph.tiles._ROWS_A_TASK", 200)
     monkeypatch.setattr("hgw._hypergraph.order._CELLS_A_TASK", 128)
     assert_array_equal(coefficients(), whole)

@@ -4,7 +4,8 @@ Hyperedges that lie side by side have most members in common. Rows are taken eig
 a binary tree, and each member is listed at the highest nodes all of whose rows hold it. A row's sum is then
 the sum along its branch. Nothing is ever subtracted, so zeros stay exact and no error builds up.
 
-Small hyperedges, as of one hop, share too little to pay for the tree's branches. All their members stay at the leaves.
+Small hyperedges, as of one hop, share too little to pay for the tree's branches. Their plan is flat: it lists each
+row's members, and takes nearby rows in order of size, so that the processor can foresee where each row ends.
 """
 
 from typing import Any, NamedTuple
@@ -14,10 +15,10 @@ from numpy.typing import NDArray
 
 from hgw._execution.jit import kernel
 
-_LEAVES = (3, 4, 6, 7, 10, 11, 13, 14)  # the nodes of a group's rows
 _OUTSIDE = "A hyperedge reaches outside its section. Run `hgw.pp.lift_hypergraph` again."
 _RECENT_GROUPS = 256  # about as many as a core's own cache still holds the members of
-SMALL_ROW = 9  # members; 97% of the hyperedges of one hop in the plane have no more
+_SMALL_ROW = 9  # members on average, up to which a plan is flat; one hop in the plane gives 7
+_SORTED_ROWS = 128  # that a flat plan sorts by size at a time; their members still fit the fastest cache
 _PREFETCH_LEAD = 64  # members by which fetching runs ahead of summing
 
 
@@ -29,17 +30,31 @@ class Pattern(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The 15 nodes of each group's tree, depth first, and the members to fetch ahead of each group."""
+    """The members of each node. Nodes are the 15 of each group's tree, depth first, or the rows of a flat plan."""
 
     node_starts: NDArray[np.int64]
     members: NDArray[np.uint32]
+    rows: NDArray[np.uint32]
+    """The row of each node of a flat plan; empty for trees."""
     fetch_until: NDArray[np.int64]
     fetches: NDArray[np.uint32]
+    """The members to fetch ahead of each group; empty for a flat plan."""
 
     @property
     def is_flat(self) -> bool:
-        """Whether all members are at the leaves."""
+        """Whether it lists all the members of each row."""
         return len(self.fetches) == 0
+
+    def narrowed(self, rows: NDArray[np.integer], n_rows: int) -> "Plan":
+        """Return a plan that sums at least these of the `n_rows`, and may leave the others unwritten."""
+        if not self.is_flat or 2 * len(rows) > n_rows:
+            return self
+        is_wanted = np.zeros(n_rows, np.bool_)
+        is_wanted[rows] = True
+        nodes, sizes = np.flatnonzero(is_wanted[self.rows]), np.diff(self.node_starts)
+        starts = np.append(0, sizes[nodes].cumsum())
+        entries = np.repeat(self.node_starts[nodes] - starts[:-1], sizes[nodes]) + np.arange(starts[-1])
+        return self._replace(node_starts=starts, members=self.members[entries], rows=self.rows[nodes])
 
 
 def _nodes_of_masks() -> NDArray[np.int8]:
@@ -64,16 +79,15 @@ def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -
     places[columns] = np.arange(1, len(columns) + 1)
     sizes = pattern.indptr[rows + 1] - pattern.indptr[rows]
     n_groups, n_entries = (len(rows) + 7) // 8, int(sizes.sum(dtype=np.int64))
-    if n_entries <= SMALL_ROW * len(rows):
-        members = np.zeros(n_entries + SMALL_ROW, np.uint32)  # the kernel reads that many for each row
-        _list_members(pattern.indptr, pattern.indices, rows, places, members)
-        of_rows, of_nodes = np.zeros(8 * n_groups, np.int64), np.zeros((n_groups, 15), np.int64)
-        of_rows[: len(rows)] = sizes
-        of_nodes[:, _LEAVES] = of_rows.reshape(-1, 8)
-        return Plan(np.append(0, of_nodes.cumsum()), members, np.empty(0, np.int64), np.empty(0, np.uint32))
+    if n_entries <= _SMALL_ROW * len(rows):
+        order, members = _by_size(sizes), np.empty(n_entries, np.uint32)
+        _list_members(pattern.indptr, pattern.indices, rows[order], places, members)
+        starts = np.append(0, sizes[order].cumsum(dtype=np.int64))
+        return Plan(starts, members, order.astype(np.uint32), np.empty(0, np.int64), np.empty(0, np.uint32))
     room = Plan(
         np.zeros(15 * n_groups + 1, np.int64),
         np.empty(n_entries, np.uint32),
+        np.empty(0, np.uint32),
         np.empty(n_groups, np.int64),
         np.zeros(n_entries + _PREFETCH_LEAD + 1, np.uint32),
     )
@@ -95,6 +109,14 @@ def make_plan(pattern: Any, rows: NDArray[np.intp], columns: NDArray[np.intp]) -
     return room._replace(
         members=room.members[:n_members].copy(), fetches=room.fetches[: n_fetches + _PREFETCH_LEAD + 1].copy()
     )
+
+
+def _by_size(sizes: NDArray[np.integer]) -> NDArray[np.intp]:
+    """Return the order that sorts each run of `_SORTED_ROWS` rows by their sizes."""
+    runs = np.pad(sizes.clip(max=255).astype(np.uint8), (0, -len(sizes) % _SORTED_ROWS), constant_values=255)
+    order = np.argsort(runs.reshape(-1, _SORTED_ROWS), kind="stable")
+    order += np.arange(0, len(runs), _SORTED_ROWS)[:, None]
+    return order.ravel()[: len(sizes)]
 
 
 @kernel
@@ -126,7 +148,7 @@ def _fill_plan(
     plan: Plan,
 ) -> tuple[int, int]:
     """Fill a `plan` that has room to spare, and return its numbers of members and of fetches."""
-    node_starts, members, fetch_until, fetches = plan
+    node_starts, members, _, fetch_until, fetches = plan
     masks, last_used, union, lists, lengths = scratch
     n_groups, n_members, n_fetches = len(fetch_until), 0, 0
     for group in range(n_groups):

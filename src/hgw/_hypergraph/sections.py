@@ -44,6 +44,10 @@ class Section:
         """Return the section with its cells, in ascending order, at these rows."""
         return replace(self, rows=cells[self.ranks])
 
+    def narrowed(self, rows: NDArray[np.integer]) -> "Section":
+        """Return the section whose sums need to be right only in these rows of a tile."""
+        return replace(self, plan=self.plan.narrowed(rows, len(self.rows)))
+
     @property
     def walk(self) -> Walk:
         """The walk of the cells, which is also that of the hyperedges: a k-hop lift is its own dual."""

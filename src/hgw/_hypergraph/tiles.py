@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hgw._execution.jit import kernel
 from hgw._execution.pool import ordered_map, spans
-from hgw._hypergraph.plan import SMALL_ROW, Plan
+from hgw._hypergraph.plan import Plan
 
 WIDTH = 32
 NARROW = 8
@@ -23,7 +23,12 @@ Tile = NDArray[np.floating]
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 12  # how far ahead rows are fetched from memory
-_GROUPS_A_TASK = 2**13
+_MEMBERS_AHEAD = (
+    384  # the same for the rows that a flat plan reads, which lie on both sides of those it writes
+)
+_SUMS_AHEAD = 96  # and for those that it writes
+_ROWS_A_TASK = 2**16  # whole groups of a plan
+_ROWS_IN_FLOAT32 = 32  # that are added up before their sum goes on in float64
 _ROUNDING = 5e-7  # a spread below this share of the value is a few float32 roundings of a constant
 
 
@@ -117,39 +122,50 @@ def sum_members(
 
     The tiles may be narrow where the plan `is_flat`.
     """
-    n_groups, add_up = len(plan.node_starts) // 15, _sum_leaves if plan.is_flat else _sum_groups
-    if n_groups <= _GROUPS_A_TASK:
-        add_up(plan, source, scale, out, 0, n_groups)
+    add_up, n_rows = (_sum_rows, len(plan.rows)) if plan.is_flat else (_sum_groups, len(out))
+    if n_rows <= _ROWS_A_TASK:
+        add_up(plan, source, scale, out, 0, n_rows)
         return
-    runs = spans(n_groups, _GROUPS_A_TASK)
+    runs = spans(n_rows, _ROWS_A_TASK)
     ordered_map(lambda run: add_up(plan, source, scale, out, run.start, run.stop), runs, n_jobs=n_jobs)
 
 
 @kernel
-def _sum_leaves(
+def _sum_rows(
     plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, first: int, last: int
 ) -> None:
-    """Add as many members for each row, the surplus times 0, so that the processor need not guess where rows end."""
-    starts, members = plan.node_starts, plan.members
-    i = np.uint64(starts[15 * first])
-    for row in range(8 * first, min(8 * last, len(out))):
-        leaf = 15 * (row >> 3) + 3 + 7 * (row >> 2 & 1) + 3 * (row >> 1 & 1) + (row & 1)
-        stop, total = np.uint64(starts[np.uint64(leaf + 1)]), _full(out, 0)
-        for _ in range(SMALL_ROW):
-            total = _add(total, _multiply(_load(source, members[i]), _full(out, i < stop)))
-            i += np.uint64(1)
-        while i < stop:
-            total = _add(total, _load(source, members[i]))
-            i += np.uint64(1)
-        i = stop
-        _store(out, row, _multiply(total, _full(out, scale[np.uint64(row)])))
+    """Sum two rows side by side, so that neither waits for its own additions. An odd last row is summed twice."""
+    starts, members, one = plan.node_starts, plan.members, np.uint64(1)
+    for node in range(first, last, 2):
+        a, b = np.uint64(node), np.uint64(min(node + 1, last - 1))
+        i, stop_a = np.uint64(starts[a]), np.uint64(starts[a + one])
+        j, stop_b = np.uint64(starts[b]), np.uint64(starts[b + one])
+        total_a = total_b = _full(out, 0)
+        if (
+            out.ndim == 2
+        ):  # rows in order of size are not a pattern that the processor fetches ahead by itself
+            for column in range(0, 2 * WIDTH, WIDTH // 2):
+                _prefetch(source, node + _MEMBERS_AHEAD, column)
+                _prefetch(out, node + _SUMS_AHEAD, column)
+        together_until = min(stop_a, i + stop_b - j)
+        while i != together_until:
+            total_a = _add(total_a, _load(source, members[i]))
+            total_b = _add(total_b, _load(source, members[j]))
+            i, j = i + one, j + one
+        while i != stop_a:
+            total_a, i = _add(total_a, _load(source, members[i])), i + one
+        while j != stop_b:
+            total_b, j = _add(total_b, _load(source, members[j])), j + one
+        row_a, row_b = plan.rows[a], plan.rows[b]
+        _store(out, row_a, _multiply(total_a, _full(out, scale[row_a])))
+        _store(out, row_b, _multiply(total_b, _full(out, scale[row_b])))
 
 
 @kernel
 def _sum_groups(
     plan: Plan, source: Tile, scale: NDArray[np.floating], out: Tile, first: int, last: int
 ) -> None:
-    starts, members, fetch_until, fetches = plan
+    starts, members, _, fetch_until, fetches = plan
 
     def add_node(total: Any, node: int) -> Any:
         i, stop = np.uint64(starts[node]), np.uint64(starts[node + 1])
@@ -158,8 +174,8 @@ def _sum_groups(
             i += np.uint64(1)
         return total
 
-    row, fetched = 8 * first, fetch_until[first - 1] if first else 0
-    for group in range(first, last):
+    row, fetched = first, fetch_until[first // 8 - 1] if first else 0
+    for group in range(first // 8, (last + 7) // 8):
         of_eight = add_node(_full(out, 0), 15 * group)
         for half in range(15 * group + 1, 15 * group + 15, 7):
             of_four = add_node(of_eight, half)
@@ -183,13 +199,17 @@ def correlate_members(plan: Plan, x: Tile, y: Tile, out: Tile) -> None:
     """
     starts, members = plan.node_starts, plan.members
     sums = np.empty((5, WIDTH), out.dtype)
-    for row in range(len(out)):
+    is_flat = len(plan.fetches) == 0
+    for place in range(len(out)):
+        row = np.intp(plan.rows[place]) if is_flat else place
         root = row // 8 * 15
         half = root + 1 + 7 * (row >> 2 & 1)
         quarter = half + 1 + 3 * (row >> 1 & 1)
+        branch = (root, half, quarter, place if is_flat else quarter + 1 + (row & 1))
         own_x, own_y, n = _load(x, row), _load(y, row), 0
         sx = sy = sxx = syy = sxy = _full(out, 0)
-        for node in (root, half, quarter, quarter + 1 + (row & 1)):
+        for depth in range(3 if is_flat else 0, 4):
+            node = branch[depth]
             i, stop = np.uint64(starts[node]), np.uint64(starts[node + 1])
             n += starts[node + 1] - starts[node]
             while i != stop:
@@ -269,11 +289,47 @@ def add_weighted(total: Tile, tile: Tile, weights: NDArray[np.floating]) -> None
 
 
 @kernel
-def column_means(tile: Tile, less: Tile | None = None, squared: bool = False) -> NDArray[np.float64]:
-    """Return each column's mean of `tile - less`, or of its square, added up in float64."""
-    sums = np.zeros(WIDTH)
-    for i in range(len(tile)):
+def multiply_centred(tile: Tile, origin: Tile, weights: Tile, out: Tile) -> None:
+    """Set `out` to `(tile - origin) @ weights`, where `origin` has one row and `weights` up to 32."""
+    centred, last = np.empty((4, WIDTH), tile.dtype), len(tile) - 1
+    for i in range(0, len(tile), 4):  # four rows at a time keep the multipliers busy
+        for k in range(4):
+            _store(centred, k, _subtract(_load(tile, min(i + k, last)), _load(origin, 0)))
+        a = b = c = d = _full(out, 0)
+        for j in range(len(weights)):
+            row = _load(weights, j)
+            a = _add(a, _multiply(row, _full(out, centred[0, j])))
+            b = _add(b, _multiply(row, _full(out, centred[1, j])))
+            c = _add(c, _multiply(row, _full(out, centred[2, j])))
+            d = _add(d, _multiply(row, _full(out, centred[3, j])))
+        _store(out, i, a)
+        _store(out, min(i + 1, last), b)
+        _store(out, min(i + 2, last), c)
+        _store(out, min(i + 3, last), d)
+
+
+@kernel
+def column_moments(tile: Tile, other: Tile) -> NDArray[np.float64]:
+    """Return three rows: each column's mean, its mean square, and the mean square of `tile - other`."""
+    moments, part = np.zeros((3, WIDTH)), np.empty((3, WIDTH), tile.dtype)
+    for first in range(0, len(tile), _ROWS_IN_FLOAT32):
+        # Taken from the first row, the sum of a constant is exact however large it is.
+        base, stop = _load(tile, first), min(first + _ROWS_IN_FLOAT32, len(tile))
+        total = squares = apart = _full(tile, 0)
+        for i in range(first, stop):
+            row = _load(tile, i)
+            difference = _subtract(row, _load(other, i))
+            total = _add(total, _subtract(row, base))
+            squares = _add(squares, _multiply(row, row))
+            apart = _add(apart, _multiply(difference, difference))
+        _store(part, 0, total)
+        _store(part, 1, squares)
+        _store(part, 2, apart)
         for j in range(WIDTH):
-            value = np.float64(tile[i, j] if less is None else tile[i, j] - less[i, j])
-            sums[j] += value * value if squared else value
-    return sums / len(tile)
+            moments[0, j] += part[0, j] + (stop - first) * np.float64(tile[first, j])
+            moments[1, j] += part[1, j]
+            moments[2, j] += part[2, j]
+    for k in range(3):
+        for j in range(WIDTH):
+            moments[k, j] /= len(tile)
+    return moments

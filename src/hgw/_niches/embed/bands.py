@@ -6,7 +6,6 @@ tissue's own walk, and the rest of a band's energy is structure.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from hgw._hypergraph.features import Block, map_tiles
 from hgw._hypergraph.field import Field
 from hgw._hypergraph.sections import Section, Tissue
-from hgw._hypergraph.tiles import WIDTH, Tile, column_means, new_tile
+from hgw._hypergraph.tiles import Tile, column_moments, new_tile
 from hgw._niches.embed.signals import smooth_and_rough
 
 _SCALES = (0, 1, 2, 4, 8, 16, 32)  # steps of the walk; in the plane they average 7, 19, 30, 52, ... 340 cells
@@ -45,10 +44,9 @@ class WhiteNoise:
         white = new_tile(len(patch.rows))
         white[:] = np.random.default_rng(0).integers(2, size=white.shape, dtype=np.int8) * 2 - 1
         self.patch, self._means = patch, patch.mean(white)
-        self.in_hyperedge = float(column_means(self._means, None, True).mean())
-        self.in_rough = max(
-            float(np.mean(smooth_and_rough(patch, self._means)[1] ** 2, dtype=np.float64)), 1e-12
-        )
+        self.in_hyperedge = float(column_moments(self._means, self._means)[1].mean())
+        _, rough = smooth_and_rough(patch, self._means)
+        self.in_rough = max(float(column_moments(rough, rough)[1].mean()), 1e-12)
 
     def energies(self, n_scales: int) -> Energies:
         """Return the noise at the first scales. That of a level is 1 over the number of cells that it averages."""
@@ -140,8 +138,10 @@ def _measure(
 def _energies(
     section: Section, tile: Tile, scales: tuple[int, ...]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    levels, bands = [column_means(tile, None, True)], []
-    for finer, coarser in pairwise(smoothed(section, tile, scales)):
-        levels.append(column_means(coarser, None, True))
-        bands.append(column_means(finer, coarser, True))
-    return np.array(levels), np.reshape(bands, (-1, WIDTH))
+    levels, bands, finer = [], [], tile
+    for coarser in smoothed(section, tile, scales):
+        _, level, band = column_moments(coarser, finer)
+        levels.append(level)
+        bands.append(band)
+        finer = coarser
+    return np.array(levels), np.array(bands)[1:]

@@ -4,7 +4,8 @@ The covariance of the hyperedges is that of the tissue's structure plus that of 
 difference shows alone. The directions are the leading eigenvectors of what is left when the noise is taken out.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from hgw._niches.embed.bands import WhiteNoise
 from hgw._niches.embed.signals import (
     Sample,
     Signals,
+    map_rows,
     mean_squares,
     reciprocal,
     second_moments,
@@ -36,6 +38,7 @@ _SLACK = 4.5
 _LEAST_VARIANCE_KEPT = 0.05  # of a component that chance explains; more niches may still be asked of it
 _KRYLOV_WIDTH = 4  # these two set how closely the largest eigenvalue is found, alike for tissue and shuffle
 _KRYLOV_STEPS = 5
+_FEW_FEATURES = 350  # up to here their covariance takes less time than those steps take on the sample itself
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def feature_units(signals: Signals, sample: Sample, white: WhiteNoise) -> NDArra
 
     Principal components keep their proportions, or the last would count as much as the first.
     """
-    noise = sample.noise()
+    noise = sample.noise
     averaged_out = mean_squares(sample.rough) / white.in_rough * max(0.0, 1 - white.in_hyperedge)
     variances = np.maximum(mean_squares(sample.fine + sample.smooth) + averaged_out, noise**2)
     genes = signals.is_mean & (noise > 0)
@@ -81,22 +84,23 @@ def compare_with_chance(
 
     The shuffle deals the sample's noise out to the cells of a patch of the tissue, and takes hyperedges' means again.
     """
-    values, rough = _in_units(sample, units)
-    found, its_error = _strongest_structure(values, rough, white)
+    values, rough = _in_units(sample, units, n_jobs)
+    found, its_error = _strongest_structure(values, rough, white, n_jobs)
 
     patch, n_rows = white.patch, len(white.patch.rows)
     # By rank, and not by row, so that the shuffle does not depend on the order of the sections.
     order = np.argsort(np.einsum("ij,ij->i", rough, rough))[np.random.default_rng(0).permutation(len(rough))]
-    cells = rough[order[:n_rows]] / np.float32(np.sqrt(white.in_rough))
-    values, rough = values[:n_rows], rough[:n_rows]
+    patch = replace(patch, rows=order[patch.rows])
+    cells, values, rough = rough, values[:n_rows], np.empty_like(values[:n_rows])
 
     def shuffle(columns: slice, tile: Tile) -> None:
+        tile /= np.float32(np.sqrt(white.in_rough))
         means, width = patch.mean(tile), columns.stop - columns.start
         values[:, columns] = means[:, :width]
         rough[:, columns] = smooth_and_rough(patch, means)[1][:, :width]
 
     list(map_tiles(shuffle, stored(cells, cells.shape[1]), patch, n_jobs=n_jobs))
-    by_chance, error = _strongest_structure(values, rough, white)
+    by_chance, error = _strongest_structure(values, rough, white, n_jobs)
     # With few features one shuffle may come out near 0, which says little about the next.
     return found, max(by_chance, error, its_error, 1e-12)
 
@@ -110,7 +114,7 @@ def find_directions(
     n_jobs: int | None,
 ) -> Directions:
     """Return up to `n_comps` directions, from a sample whose smooth band includes the differences between sections."""
-    values, rough = _in_units(sample, units)
+    values, rough = _in_units(sample, units, n_jobs)
     values -= values.mean(axis=0)
     total, noise = second_moments(values, n_jobs), second_moments(rough, n_jobs)
     structure, n = total - white.in_hyperedge / white.in_rough * noise, len(units)
@@ -122,7 +126,10 @@ def find_directions(
     vectors *= np.sign(vectors[np.abs(vectors).round(4).argmax(axis=0), np.arange(len(kept))])
 
     in_rough = (noise @ vectors * vectors).sum(axis=0) + 1e-6 * totals.max() + 1e-30
-    typical_length = float(np.median(lengths_of(values @ vectors.astype(np.float32))))
+    lengths = map_rows(
+        lambda rows: lengths_of(values[rows] @ vectors.astype(np.float32)), len(values), n_jobs
+    )
+    typical_length = float(np.median(np.concatenate(lengths)))
     scale = 1 / np.sqrt(in_rough.mean())
     return Directions(
         vectors * reciprocal(units)[:, None] * scale,
@@ -135,7 +142,7 @@ def find_directions(
 
 def shortening(lengths: NDArray[np.floating], longest: float) -> NDArray[np.float32]:
     """Return the column of factors that shortens vectors of these `lengths` to the `longest`."""
-    return np.minimum(1, longest / np.maximum(lengths, 1e-20), dtype=np.float32)[:, None]
+    return np.minimum(1, float(longest) / np.maximum(lengths, 1e-20), dtype=np.float32)[:, None]
 
 
 def lengths_of(rows: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -154,33 +161,57 @@ def _are_components(sample: Sample, columns: NDArray[np.bool_], variances: NDArr
     return bool(is_negative.mean() > _SIGNED and np.corrcoef(ranks, np.arange(len(ranks)))[0, 1] > _IN_ORDER)
 
 
-def _in_units(sample: Sample, units: NDArray[np.float64]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _in_units(
+    sample: Sample, units: NDArray[np.float64], n_jobs: int | None
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Return the hyperedges and their rough part in `units`, the odd ones shortened."""
     per_unit = reciprocal(units).astype(np.float32)
-    values = sample.smooth * per_unit
-    of_smooth = lengths_of(values)
-    values += sample.fine * per_unit
-    lengths, rough = lengths_of(values), sample.rough * per_unit
+    values, rough = np.empty_like(sample.smooth), np.empty_like(sample.rough)
+
+    def fill(rows: slice) -> NDArray[np.floating]:
+        of_smooth = lengths_of(np.multiply(sample.smooth[rows], per_unit, out=values[rows]))
+        values[rows] += sample.fine[rows] * per_unit
+        np.multiply(sample.rough[rows], per_unit, out=rough[rows])
+        return np.stack([lengths_of(values[rows]), of_smooth])
+
+    lengths, of_smooth = np.hstack(map_rows(fill, len(values), n_jobs))
     factors = shortening(np.maximum(lengths, of_smooth), _LONGEST * float(np.median(lengths)) or np.inf)
-    values *= factors
-    rough *= factors
+    odd = np.flatnonzero(factors < 1)
+    values[odd] *= factors[odd]
+    rough[odd] *= factors[odd]
     return values, rough
 
 
 def _strongest_structure(
-    values: NDArray[np.float32], rough: NDArray[np.float32], white: WhiteNoise
+    values: NDArray[np.float32], rough: NDArray[np.float32], white: WhiteNoise, n_jobs: int | None
 ) -> tuple[float, float]:
-    """Return the largest eigenvalue of the structure's covariance, and its standard error if all is noise.
-
-    A few products with the sample give it, where the covariance itself would cost the square of the features.
-    """
-    noise_factor = np.float32(white.in_hyperedge / white.in_rough)
-    blocks = [np.random.default_rng(0).standard_normal((values.shape[1], _KRYLOV_WIDTH), np.float32)]
+    """Return the largest eigenvalue of the structure's covariance, and its standard error if all is noise."""
+    noise_factor = white.in_hyperedge / white.in_rough
+    times_total, times_rough = _times_covariance(values, n_jobs), _times_covariance(rough, n_jobs)
+    start = np.random.default_rng(0).standard_normal((values.shape[1], _KRYLOV_WIDTH), np.float32)
+    blocks = [start.astype(np.float64)]
     for _ in range(_KRYLOV_STEPS):
-        product = values.T @ (values @ blocks[-1]) - noise_factor * (rough.T @ (rough @ blocks[-1]))
-        blocks.append(np.linalg.qr(product)[0])
+        blocks.append(np.linalg.qr(times_total(blocks[-1]) - noise_factor * times_rough(blocks[-1]))[0])
     basis = np.linalg.qr(np.hstack(blocks))[0]
-    total, noise = second_moments(values @ basis, 1), noise_factor * second_moments(rough @ basis, 1)
+    total, noise = basis.T @ times_total(basis), noise_factor * basis.T @ times_rough(basis)
     n_independent = len(values) * white.in_hyperedge
     error = np.linalg.eigvalsh(noise)[-1] * np.sqrt(2 / n_independent)
     return float(np.linalg.eigvalsh(total - noise)[-1]), float(error)
+
+
+def _times_covariance(
+    values: NDArray[np.float32], n_jobs: int | None
+) -> Callable[[NDArray[np.float64]], NDArray[np.float64]]:
+    """Return a function that multiplies vectors by the mean outer product of the rows.
+
+    With many features it goes through the rows, since the covariance itself would cost their square.
+    """
+    if values.shape[1] <= _FEW_FEATURES:
+        return second_moments(values, n_jobs).dot
+
+    def through_rows(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+        block = vectors.astype(np.float32)
+        parts = map_rows(lambda rows: values[rows].T @ (values[rows] @ block), len(values), n_jobs)
+        return np.array(parts, np.float64).sum(axis=0) / len(values)
+
+    return through_rows

@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from hgw._execution.pool import spans
 from hgw._hypergraph.features import Block, Matrix, map_tiles, stored
 from hgw._hypergraph.field import Field
 from hgw._hypergraph.sections import Section, Tissue
-from hgw._hypergraph.tiles import WIDTH, Tile, add_weighted, new_tile, write_columns
+from hgw._hypergraph.tiles import WIDTH, Tile, add_weighted, multiply_centred, new_tile, write_columns
 from hgw._niches.embed.bands import WhiteNoise, smoothed, weigh_by_structure, weigh_for_size
 from hgw._niches.embed.directions import (
     compare_with_chance,
     feature_units,
     find_directions,
-    lengths_of,
     shortening,
     units_of_roots,
 )
@@ -82,7 +82,7 @@ def fit_embedding(
 ) -> Embedding:
     """Embed the hyperedges in up to `n_comps` components."""
     tissue, sample = signals.tissue, draw_sample(signals, n_jobs)
-    if not sample.noise().any():
+    if not sample.noise.any():
         raise ValueError("All features are constant, so there are no niches to find.")
     white = WhiteNoise(tissue.patch(sample_size(tissue.n_cells, len(sample.mean)), n_jobs))
     units = feature_units(signals, sample, white)
@@ -93,7 +93,7 @@ def fit_embedding(
     )
 
     sample, units = sample.with_roots(signals.is_count), units_of_roots(units, signals.is_count)
-    centre, noise, section_means = sample.mean, sample.noise(), sample.section_means
+    centre, noise, section_means = sample.mean, sample.noise, sample.section_means
     shifts = technical_shifts(signals, sample, centre, units, n_jobs=n_jobs)
     smooth = sample.smooth
     smooth += (sample.section_means - centre - shifts).astype(np.float32)[sample.sections]
@@ -153,22 +153,32 @@ def _project(
     n_jobs: int | None,
 ) -> Matrix:
     """Return the features, less their section's row of `origins`, times `directions`, in `room` columns."""
-    weights = directions.astype(np.float32)
+    runs = spans(directions.shape[1], WIDTH)
+    weights = [_as_tile(directions[:, run]) for run in runs]
 
     def of_section(
         section: Section, tiles: TileMap, out: NDArray[np.float32], rows: NDArray[np.intp]
     ) -> None:
         def part(columns: slice, tile: Tile) -> NDArray[np.floating]:
-            width = columns.stop - columns.start
-            tile -= np.pad(origins[section.index, columns], (0, WIDTH - width)).astype(np.float32)
-            return tile[:, :width] @ weights[columns]
+            origin = _as_tile(origins[None, section.index, columns])
+            products = new_tile(len(runs) * len(tile)).reshape(len(runs), len(tile), WIDTH)
+            for of_run, product in zip(weights, products, strict=True):
+                multiply_centred(tile, origin, of_run[columns], product)
+            return products
 
         components = reduce(iadd, tiles(part))
-        components *= shortening(lengths_of(components), longest)
-        out[rows, : components.shape[1]] = components
+        factors = shortening(np.sqrt(np.einsum("rij,rij->i", components, components)), longest).ravel()
+        for run, tile in zip(runs, components, strict=True):
+            write_columns(tile, None, factors, out, rows, run.start, run.stop)
 
     task = signals.as_task(of_section, n_jobs, roots=True)
     return signals.field.collect(task, room, n_jobs=n_jobs, progress="Projecting features")
+
+
+def _as_tile(values: NDArray[np.float64]) -> Tile:
+    tile = new_tile(len(values))
+    tile[:, : values.shape[1]], tile[:, values.shape[1] :] = values, 0
+    return tile
 
 
 def filter_bands(

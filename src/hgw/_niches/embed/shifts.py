@@ -11,7 +11,7 @@ its shift, so batches that differ by little more than chance are first pooled: t
 import numpy as np
 from numpy.typing import NDArray
 
-from hgw._niches.embed.signals import Sample, Signals, reciprocal, second_moments
+from hgw._niches.embed.signals import Sample, Signals, map_rows, reciprocal, second_moments
 
 # With W itself (1), technique passes for biology in small cores; from 2 on, sections cut apart start to lose layers.
 _EMPHASIS = 1.5
@@ -49,15 +49,27 @@ def technical_shifts(
         offsets = (means - centre)[:, columns] * per_unit
         if np.abs(offsets).max(initial=0) < 1e-9:
             continue
-        values = (sample.section_means - means[batches]).astype(np.float32)[sample.sections]
-        values += sample.fine
-        values += sample.smooth
-        within = second_moments(values, n_jobs)[np.ix_(columns, columns)]
+        within = second_moments(_within_batches(sample, means[batches], n_jobs), n_jobs)
+        within = within[np.ix_(columns, columns)]
         if known is not None:
             within = (within + known[columns] @ known[columns].T) / 2
         technical = _technical_part(offsets, within * np.outer(per_unit, per_unit), n_independent)
         shifts[:, columns] = technical[batches] * units[columns]
     return shifts
+
+
+def _within_batches(
+    sample: Sample, batch_means: NDArray[np.float64], n_jobs: int | None
+) -> NDArray[np.float32]:
+    """Return the sampled hyperedges less the mean of their section's batch."""
+    offsets, values = (sample.section_means - batch_means).astype(np.float32), np.empty_like(sample.fine)
+
+    def fill(rows: slice) -> None:
+        np.add(offsets[sample.sections[rows]], sample.fine[rows], out=values[rows])
+        values[rows] += sample.smooth[rows]
+
+    map_rows(fill, len(values), n_jobs)
+    return values
 
 
 def _technical_part(

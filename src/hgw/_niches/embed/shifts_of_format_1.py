@@ -18,7 +18,7 @@ def shifts_of_format_1(
 ) -> NDArray[np.float64]:
     """Return what `shifts.technical_shifts` does, by the rule of 0.1.0."""
     offsets = sample.section_means - centre
-    shifts, usable = np.zeros_like(offsets), (sample.noise() > 0) & (signals.batches is not None)
+    shifts, usable = np.zeros_like(offsets), (sample.noise > 0) & (signals.batches is not None)
     for kind in (signals.is_mean, ~signals.is_mean & ~signals.is_count):
         columns = np.flatnonzero(kind & usable)
         if len(columns) and offsets[:, columns].any():

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hgw._execution.pool import ordered_results, spans
+from hgw._execution.pool import ordered_map, ordered_results, spans
 from hgw._hypergraph.features import Block, map_tiles
 from hgw._hypergraph.field import Field
 from hgw._hypergraph.sections import Section, Tissue
-from hgw._hypergraph.tiles import Tile, column_means
+from hgw._hypergraph.tiles import Tile, column_moments
 
 R = TypeVar("R")
 TileMap: TypeAlias = Callable[[Callable[[slice, Tile], Any]], Iterator[Any]]
@@ -20,7 +20,7 @@ TileMap: TypeAlias = Callable[[Callable[[slice, Tile], Any]], Iterator[Any]]
 _SAMPLED_CELLS = 2**15  # settles a correlation to about 0.01
 _MANY_FEATURES = 1000  # above this the sample is halved, to bound its memory
 _ROUNDING = 1e-5  # a spread below this share of the mean is what float32 sums leave of a constant
-_ROWS_A_TASK = 2**12  # of a covariance; fixed, so that its sums do not depend on the threads
+_ROWS_A_TASK = 2**12  # of the sample; fixed, so that its sums do not depend on the threads
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,9 @@ class Sample:
         """The features' mean over all hyperedges."""
         return np.average(self.section_means, axis=0, weights=self.section_sizes)
 
+    @cached_property
     def noise(self) -> NDArray[np.float64]:
-        """Return each feature's spread in the finest band, or 0 where the feature is constant."""
+        """Each feature's spread in the finest band, or 0 where the feature is constant."""
         fine, mean = mean_squares(self.fine), self.mean
         between = np.average((self.section_means - mean) ** 2, axis=0, weights=self.section_sizes)
         total = fine + mean_squares(self.smooth) + between
@@ -104,6 +105,8 @@ class Sample:
 
     def with_roots(self, is_count: NDArray[np.bool_]) -> "Sample":
         """Return the sample with the shares of labels put through `root_of_share`. This one is used up."""
+        if not is_count.any():
+            return self
         around = (self.smooth[:, is_count] + self.section_means[:, is_count][self.sections]).clip(0)
         smooth = np.sqrt(around)
         self.fine[:, is_count] = root_of_share((around + self.fine[:, is_count]).clip(0), around) - smooth
@@ -114,45 +117,62 @@ class Sample:
         return replace(self, section_means=means)
 
 
-def smooth_and_rough(section: Section, tile: Tile, part: Any = slice(None)) -> tuple[Tile, Tile]:
-    """Return a `part` of the band Phi_1, and of the second difference, which holds hardly anything but noise.
+def smooth_and_rough(section: Section, tile: Tile) -> tuple[Tile, Tile]:
+    """Return the band Phi_1, and the second difference, which holds hardly anything but noise.
 
     A layer two cells thick fills much of the finest band, Psi_0, so that band would overstate the noise.
     """
     once = section.mean(tile)
-    twice = section.mean(once)[part]
-    return twice, tile[part] - 2 * once[part] + twice
+    twice = section.mean(once)
+    return twice, _second_difference(tile, once, twice)
+
+
+def _second_difference(values: Tile, once: Tile, twice: Tile) -> Tile:
+    """Return `values - 2 * once + twice` in the memory of `once`."""
+    once *= -2
+    once += values
+    once += twice
+    return once
 
 
 def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
     """Pass over the features once."""
     n_cells, n_features = signals.tissue.n_cells, len(signals.is_count)
+    section_sizes = np.array(list(map(len, signals.tissue.cells)))
     share = sample_size(n_cells, n_features) / n_cells
 
+    def n_sampled(n_rows: int) -> int:
+        return min(n_rows, int(np.ceil(share * n_rows)))
+
     def summarise(section: Section, tiles: TileMap) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        n = len(section.rows)
-        size = min(n, int(np.ceil(share * n)))
+        n, size = len(section.rows), n_sampled(len(section.rows))
         chosen = np.arange(size) * n // size
+        at_chosen = section.narrowed(chosen)
+        around_chosen = section.narrowed(at_chosen.plan.members)
         bands, mean = np.empty((3, size, n_features), np.float32), np.empty(n_features)
 
         def keep(columns: slice, tile: Tile) -> None:
             width = columns.stop - columns.start
-            mean[columns] = column_means(tile)[:width]
-            smooth, bands[2, :, columns] = smooth_and_rough(section, tile, (chosen, slice(width)))
-            bands[0, :, columns] = tile[chosen, :width] - smooth
-            bands[1, :, columns] = smooth - mean[columns].astype(np.float32)
+            centre, smoothed = column_moments(tile, tile)[0], around_chosen.mean(tile)
+            values, once, twice = (
+                level.take(chosen, axis=0) for level in (tile, smoothed, at_chosen.mean(smoothed))
+            )
+            mean[columns] = centre[:width]
+            bands[0, :, columns] = (values - twice)[:, :width]
+            bands[1, :, columns] = (twice - centre.astype(np.float32))[:, :width]
+            bands[2, :, columns] = _second_difference(values, once, twice)[:, :width]
 
         list(tiles(keep))
         return bands, mean
 
+    sizes = np.array(list(map(n_sampled, section_sizes)))
+    bands, means = np.empty((3, sizes.sum(), n_features), np.float32), np.empty((len(sizes), n_features))
     task = signals.as_task(summarise, n_jobs, roots=False)
     parts = signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
-    bands, means = zip(*parts, strict=True)
-    sections = np.repeat(np.arange(len(bands)), [part.shape[1] for part in bands])
-    fine, smooth, rough = np.concatenate(bands, axis=1)
-    return Sample(
-        fine, smooth, rough, sections, np.stack(means), np.array(list(map(len, signals.tissue.cells)))
-    )
+    for index, (part, stop) in enumerate(zip(parts, np.cumsum(sizes), strict=True)):
+        bands[:, stop - sizes[index] : stop], means[index] = part
+    fine, smooth, rough = bands
+    return Sample(fine, smooth, rough, np.repeat(np.arange(len(sizes)), sizes), means, section_sizes)
 
 
 def sample_size(n_cells: int, n_features: int) -> int:
@@ -168,6 +188,11 @@ def sample_bytes(n_cells: int, n_features: int) -> int:
 def mean_squares(values: NDArray[np.float32]) -> NDArray[np.float64]:
     """Return each column's mean square."""
     return np.einsum("ij,ij->j", values, values).astype(np.float64) / len(values)
+
+
+def map_rows(task: Callable[[slice], R], n_rows: int, n_jobs: int | None) -> list[R]:
+    """Return the results of `task` for runs of a sample's rows, which fit the processor's cache."""
+    return ordered_map(task, spans(n_rows, _ROWS_A_TASK), n_jobs=n_jobs)
 
 
 def second_moments(values: NDArray[np.float32], n_jobs: int | None) -> NDArray[np.float64]:

@@ -40,7 +40,7 @@ def embed_query(
         sample, units = sample.with_roots(signals.is_count), projection.units[shared]
         origins = centre + technical_shifts(signals, sample, centre, units, known=biology, n_jobs=n_jobs)
     # A shallower slide is noisier all over, which is not novelty.
-    noise = np.maximum(projection.noise[shared], sample.noise())
+    noise = np.maximum(projection.noise[shared], sample.noise)
     del sample
 
     def of_section(
