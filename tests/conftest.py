@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +8,11 @@ import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
+from saving import write_zarr
+
+# Nearly all objects belong to the imported libraries, and searching them for garbage takes a tenth of the time.
+gc.set_threshold(100_000, 100)
+atexit.register(gc.freeze)
 plt.switch_backend("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -33,7 +40,8 @@ def saved_and_read(request, tmp_path):
 
     def round_trip(adata):
         path = tmp_path / f"saved.{request.param}"
-        getattr(adata.copy(), f"write_{request.param}")(path)
+        write = write_zarr if request.param == "zarr" else ad.AnnData.write_h5ad
+        write(adata.copy(), path)
         return getattr(ad, f"read_{request.param}")(path)
 
     return round_trip
