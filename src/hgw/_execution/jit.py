@@ -5,9 +5,11 @@ Python when called from Dask's threads or after a fork. numba's cache watches on
 kernel, so a kernel and the helpers that it calls must share a file.
 
 Users wait for the compiler in their first analysis. Array expressions, assignment to slices and `np.sort` each
-add seconds to that, so kernels are written as plain loops.
+add seconds to that, so kernels are written as plain loops. Each kind of array that a kernel makes adds a little
+too, so its caller makes them.
 """
 
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -22,11 +24,23 @@ def kernel(function: Callable[..., Any], fastmath: set[str] | bool = False) -> C
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, fastmath=fastmath)(function)
     with suppress(RuntimeError):  # raised in read-only installs without a home folder
         compiled.enable_caching()
+    compiled.compile = partial(_without_collecting, compiled.compile)
     return compiled
+
+
+def _without_collecting(compile_kernel: Callable[[Any], Any], signature: Any) -> Any:
+    """Compile with the garbage collector paused. The compiler's many objects would set it off again and again."""
+    if not gc.isenabled():
+        return compile_kernel(signature)
+    gc.disable()
+    try:
+        return compile_kernel(signature)
+    finally:
+        gc.enable()
 
 
 kernel_in_any_order = partial(kernel, fastmath={"reassoc"})
 """Marks a kernel whose sums may be regrouped, which lets them use vector registers."""
 
-helper = register_jitable(error_model="numpy")
-"""Marks a function that only kernels call. It needs no wrapper for Python, and so compiles faster."""
+helper = register_jitable(error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+"""Marks a function that only kernels call and that makes no arrays. It needs no wrappers and counts no references."""
