@@ -73,7 +73,7 @@ def test_the_user_can_overrule_the_guard(control_groups, monkeypatch):
 
 
 def test_threads_follow_the_quota_and_the_allocation(monkeypatch):
-    monkeypatch.setattr("dask.system.cpu_count", lambda: 6)
+    monkeypatch.setattr("dask.system.CPU_COUNT", 6)
     for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
         monkeypatch.delenv(name, raising=False)
     assert [count_workers(n_jobs) for n_jobs in (None, -2, 9)] == [6, 5, 9]

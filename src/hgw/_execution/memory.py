@@ -17,6 +17,7 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # By the controller that a line of /proc/self/cgroup names, which is none in version 2: the file with the limit, and
 # the entry of `memory.stat` for what is in use. That leaves out cached files, which the kernel gives up at need.
 _CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+_NO_LIMIT = 2**62  # bytes; version 1 writes a number above this where there is none
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # options of glibc's `mallopt`
 _GLIBC_DEFAULT = 2**17  # bytes, for each of those options; they stay fixed once a trim threshold is set
 # Arrays up to 32 MB, the most that glibc allows, come from its heaps. A thread's heaps, of 64 MB each, are kept.
@@ -95,7 +96,7 @@ def _room_in_cgroups() -> Iterator[int]:
             own = PurePosixPath(path.lstrip("/"))
             for group in (own, *own.parents):
                 folder = _CGROUP_ROOT / controller / group
-                if (limit := _read(folder / limit_file).strip()).isdigit():
+                if (limit := _read(folder / limit_file).strip()).isdigit() and int(limit) < _NO_LIMIT:
                     usage = dict(entry.split() for entry in _read(folder / "memory.stat").splitlines())
                     yield int(limit) - int(usage.get(in_use) or psutil.Process().memory_info().rss)
 

@@ -34,11 +34,11 @@ def count_workers(n_jobs: int | None) -> int:
 
 def _available_cores() -> int:
     """Return the cores within this process's affinity, its container's quota and its SLURM job's allocation."""
-    from dask.system import cpu_count
+    from dask.system import CPU_COUNT
 
     # Some clusters allot cores without confining the job to them.
     allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return min(cpu_count(), max(1, int(allotted))) if allotted.isdigit() else cpu_count()
+    return min(CPU_COUNT, max(1, int(allotted))) if allotted.isdigit() else CPU_COUNT
 
 
 def ordered_map(
