@@ -31,6 +31,18 @@ def start():
     return adata
 
 
+@cache
+def transformed(names, k):
+    """Return the features and the first band of these cells, computed afresh."""
+    cells = start()[list(names)].copy()
+    fresh = ad.AnnData(cells.X, obs=cells.obs[["section", "Class"]].copy(), var=cells.var)
+    fresh.obsm["spatial"] = cells.obsm["spatial"]
+    hgw.pp.lift_hypergraph(fresh, k, library_key="section")
+    hgw.tl.niche_features(fresh, **FEATURES)
+    hgw.tl.hyperedge_wavelets(fresh, scales=SCALES)
+    return hgw.get.niche_features(fresh), hgw.get.wavelet_band(fresh, 0)
+
+
 def attempt(call, *arguments, **options):
     """Return what the call does, or `None` if it is refused with the name of the call to make first."""
     try:
@@ -136,15 +148,8 @@ class Analysis(RuleBasedStateMachine):
             attempt(hgw.get.niche_features, self.adata),
             attempt(hgw.get.wavelet_band, self.adata, 0),
         )
-        fresh = ad.AnnData(self.adata.X, obs=self.adata.obs[["section", "Class"]].copy(), var=self.adata.var)
-        fresh.obsm["spatial"] = self.adata.obsm["spatial"]
-        hgw.pp.lift_hypergraph(fresh, int(self.adata.uns["hypergraph"]["params"]["k"]), library_key="section")
-        hgw.tl.niche_features(fresh, **FEATURES)
-        hgw.tl.hyperedge_wavelets(fresh, scales=SCALES)
-        for read, expected in [
-            (features, hgw.get.niche_features(fresh)),
-            (band, hgw.get.wavelet_band(fresh, 0)),
-        ]:
+        k = int(self.adata.uns["hypergraph"]["params"]["k"])
+        for read, expected in zip([features, band], transformed(tuple(self.adata.obs_names), k), strict=True):
             if read is not None:
                 assert_frame_equal(read, expected, atol=1e-4)
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hgw
 from oracles import slots
+from saving import write_zarr
 from scale.analysis import NICHES, analyse, assert_same_niches, assert_same_results
 
 pytestmark = pytest.mark.filterwarnings(
@@ -31,7 +32,7 @@ def client(expected):
 
 @pytest.fixture
 def lazy(interleaved, tmp_path):
-    interleaved.write_zarr(tmp_path / "cells.zarr", chunks=(700, 30))
+    write_zarr(interleaved, tmp_path / "cells.zarr", chunks=(700, 30))
     return ad.experimental.read_lazy(tmp_path / "cells.zarr")
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 import hgw
 from hgw._execution import storage
 from oracles import slots
+from saving import write_zarr
 from scale.analysis import analyse, assert_same_results
 
 
@@ -25,7 +26,7 @@ def opened(adata, how, folder):
         adata.write_h5ad(folder / "cells.h5ad")
         return ad.read_h5ad(folder / "cells.h5ad", backed="r")
     if how.startswith("lazy"):
-        adata.write_zarr(folder / "cells.zarr")
+        write_zarr(adata, folder / "cells.zarr")
         return ad.experimental.read_lazy(folder / "cells.zarr")
     adata.X = da.from_array(adata.X, chunks=(-1, 25) if how == "tall chunks" else ((1, 3000, 1799), (69, 1)))
     return adata
