@@ -5,9 +5,7 @@ import warnings
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
-from hgw._discovery.arrays import Floats, Indices
-from hgw._discovery.selection import winsorised
-from hgw._discovery.surroundings import Values
+from hgw._discovery.arrays import Floats, Indices, Values, winsorised
 
 # The cells that are enough to find types of a hundredth of the tissue.
 _FITTED_CELLS = 5000

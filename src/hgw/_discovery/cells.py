@@ -1,13 +1,13 @@
 """One set of cells, standardised a block at a time, with a bounded sample of them in memory."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
 from hgw._discovery.adjustment import Adjustment, Baseline, Depth, dense_columns, estimate_depths, place_knots
-from hgw._discovery.arrays import Floats, Indices, Mask
+from hgw._discovery.arrays import Floats, Indices, Mask, Values, winsorised
 from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
 from hgw._execution.pool import ordered_map
@@ -99,6 +99,11 @@ class Cells:
     def usable(self) -> Mask:
         """The genes that vary, once adjusted."""
         return self.standardiser.usable
+
+    @cached_property
+    def clipped(self) -> Values:
+        """The sample with its outliers clipped, in single precision: for screening and ranking."""
+        return winsorised(self.sample.astype(np.float32))
 
     def first_copies(self) -> Indices:
         """Return for each gene the first one that equals it up to scale and offset: usually itself."""

@@ -20,6 +20,10 @@ from hgw._discovery.selection import EXACT, Selection, select_polynomial
 
 Rule: TypeAlias = str | Callable[[pd.DataFrame], Any]
 
+# Beyond the best product, a gene is tried on the quadratic level only if its product explains this share of the
+# least effect. The check for outliers will ask for twice as much, of all its terms together.
+_WORTH_FITTING = 0.25
+
 
 class Published:
     """Chooses by noise ratios, with one of the authors' rules or the user's function."""
@@ -37,7 +41,8 @@ class Published:
         if len(genes_of(target.units)) <= most:
             return replace(target, quadratic_units=target.units)
         kept, others = genes_of(list(target.linear.ancestors)), genes_of(target.linear_units)
-        shared = sorted(units_holding(kept + target.factors()[:NEW_FACTORS] + others, target.units, most))
+        factors = target.products()[0].ravel()[:NEW_FACTORS].tolist()
+        shared = sorted(units_holding(kept + factors + others, target.units, most))
         return replace(target, linear_units=shared, quadratic_units=shared)
 
     def choose_level(self, target: Target) -> LevelChoice:
@@ -110,7 +115,11 @@ class Calibrated:
             return replace(target, quadratic_units=target.units)
         kept = genes_of(list(linear.ancestors))
         most = max(min(most, len(kept) + NEW_FACTORS), len(kept) + 2)
-        units = units_holding(kept + target.factors(), target.units, most)
+        pairs, effects = target.products()
+        # An effect is a share of what the other ancestors leave, and the other products may be among them.
+        floors = _WORTH_FITTING * target.cutoffs.floors[pairs] * (1 - effects.sum())
+        floors[0] = 0
+        units = units_holding(kept + pairs[effects[:, None] >= floors].tolist(), target.units, most)
         return replace(target, quadratic_units=sorted(units))
 
     def choose_level(self, target: Target) -> LevelChoice:

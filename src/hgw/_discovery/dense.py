@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
-from hgw._discovery.arrays import Floats, Unit, genes_of
+from hgw._discovery.arrays import Floats, Unit, Values, cholesky, genes_of, winsorised
 from hgw._discovery.kernels import Gaussian, Level, Mode
 from hgw._discovery.pruning import SMALLEST_EIGENVALUE, Spectrum
-from hgw._discovery.selection import EXACT, Ancestor, Cutoffs, Selection, robust_test, winsorised
+from hgw._discovery.selection import EXACT, Ancestor, Cutoffs, Selection, robust_test
 from hgw._execution.pool import spans
 
 _CACHED_ROWS = 64  # of a kernel matrix, computed at a time
@@ -112,16 +112,12 @@ class DenseRegression:
         return self._matrices.energy_lost(self.units, self._vectors @ solved) / (self._projections @ solved)
 
 
-def factorise(matrix: Floats, gamma: float, level: Level) -> Floats:
-    """Return the lower Cholesky factor of `matrix + gamma I`."""
-    diagonal = matrix.diagonal().copy()
-    np.fill_diagonal(matrix, diagonal * (1 + 1e-10) + gamma)
+def factorise(matrix: Values, gamma: float, level: Level) -> Values:
+    """Return the Cholesky factor of `matrix + gamma I`, in the lower triangle."""
     try:
-        return np.asarray(np.linalg.cholesky(matrix.T), np.float64)  # symmetric, and LAPACK reads columns
+        return cholesky(matrix, gamma + 1e-10 * matrix.diagonal())
     except np.linalg.LinAlgError:
         raise _indefinite(level) from None
-    finally:
-        np.fill_diagonal(matrix, diagonal)
 
 
 def forecast_errors(matrix: Floats, gamma: float, y: Floats, level: Level) -> Floats:
@@ -185,16 +181,20 @@ def fit_dual(matrices: Matrices, target: int, genes: list[int], gamma: float | N
         matrix, gamma, _ = _tuned(matrices, y, genes, _FIRST_RATIO)
     else:
         matrix = matrices.whole(genes)
-    return cho_solve((factorise(matrix, gamma, matrices.level).T, False), y, check_finite=False)
+    return cho_solve((factorise(matrix, gamma, matrices.level), True), y, check_finite=False)
 
 
-def _structure_left(matrices: Matrices, residual: Floats, units: list[Unit]) -> float:
-    """Return the p-value for the flexible terms forecasting what a simpler level has left."""
-    matrix = matrices.flexible(genes_of(units))
-    tamed = winsorised(residual)
+def _structure_left(level: Level, values: Floats, residual: Floats) -> float:
+    """Return the p-value for the flexible terms of these cells x genes forecasting what a simpler level has left."""
+    # Gamma is so large here that single precision is enough.
+    values, tamed = values.astype(np.float32), winsorised(residual).astype(np.float32)
+    matrix = np.zeros((len(values),) * 2, np.float32)
+    for rows in spans(len(values), _CACHED_ROWS):
+        for mode in level.flexible:
+            matrix[rows, rows.start :] += mode(values[rows], values[rows.start :])
     gamma = max(2 * _FIRST_RATIO * float(matrix.diagonal().mean()), EXACT)
-    forecasts = tamed - forecast_errors(matrix, gamma, tamed, matrices.level)
-    return robust_test(residual, forecasts).pvalue
+    forecasts = tamed - forecast_errors(matrix, gamma, tamed, level)
+    return robust_test(residual, forecasts.astype(np.float64)).pvalue
 
 
 def select_flexible(
@@ -215,13 +215,12 @@ def select_flexible(
     if not 0 < len(units) <= MOST_UNITS:
         return Selection(residual), tried
     searches = math.comb(cutoffs.n_candidates, len(units) - len(tried))
+    values = matrices.values[:, genes_of(units)]
     if len(y) > 2 * _GLANCED_CELLS:
-        glance = _structure_left(
-            Matrices(matrices.level, matrices.values[:_GLANCED_CELLS]), residual[:_GLANCED_CELLS], units
-        )
+        glance = _structure_left(matrices.level, values[:_GLANCED_CELLS], residual[:_GLANCED_CELLS])
         if glance > (cutoffs.pvalue / searches) ** (_PROMISING * _GLANCED_CELLS / len(y)):
             return Selection(residual), units
-    pvalue = min(1.0, searches * _structure_left(matrices, residual, units))
+    pvalue = min(1.0, searches * _structure_left(matrices.level, values, residual))
     if pvalue > cutoffs.pvalue:
         return Selection(residual, pvalue=pvalue), units
 

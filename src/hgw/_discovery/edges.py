@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hgw._discovery.arrays import Floats, Indices, members_of, orthonormal
+from hgw._discovery.arrays import Floats, Indices, Values, members_of, orthonormal
 from hgw._discovery.models import Model
 from hgw._discovery.plan import Finding, Term
-from hgw._discovery.surroundings import Values
 
 # An edge has a sign if this share of all the change that its source brings about goes one way.
 _ONE_WAY = 0.9
@@ -44,6 +43,9 @@ class Strengths(NamedTuple):
     """Replicates x terms; NaN where the cells are too few."""
     covariances: Floats
     """The partial covariances behind `overall`."""
+    alone: Floats
+    """The plain correlations, given nothing."""
+    covariances_alone: Floats
 
 
 class Measure:
@@ -78,7 +80,14 @@ class Measure:
         by_replicate = _partial(grams, np.outer(self.sizes, variances))[0][:, places]
         by_replicate[self.sizes < len(features) + _FEWEST_FREE_CELLS] = np.nan
         overall, products = _partial(gram[None], n_cells * variances)
-        return Strengths(overall[0, places], by_replicate, products[0, places] / n_cells)
+        alone = gram[-1] / np.sqrt(gram.diagonal() * gram[-1, -1] + 1e-60)
+        return Strengths(
+            overall[0, places],
+            by_replicate,
+            products[0, places] / n_cells,
+            alone[places],
+            gram[-1, places] / n_cells,
+        )
 
     def describe(self, finding: Finding, model: Model, support: Floats, typed: "Measure | None") -> Finding:
         """Return the finding with each link's sign, term, share within types and recurrence.
@@ -91,16 +100,14 @@ class Measure:
             Term(link.source) if signs[link.source] else self._best_term(finding, link.source)
             for link in finding.links
         ]
-        overall, by_replicate, _ = self.strengths(finding.target, terms, finding.sources)
-        shares = np.full(len(terms), np.nan)
+        mixed = self.strengths(finding.target, terms, finding.sources)
+        overall, by_replicate, shares = mixed.overall, mixed.by_replicate, np.full(len(terms), np.nan)
         if typed is not None:
-            shares = self._remaining(typed, finding.target, terms, finding.sources)
+            within = typed.strengths(finding.target, terms, finding.sources)
             # The other ancestors may have taken most of what the types add, so each pair is also seen alone.
-            alone = [
-                self._remaining(typed, finding.target, [term], [], sign)[0]
-                for term, sign in zip(terms, np.sign(overall), strict=True)
-            ]
-            shares = np.fmin(shares, alone)
+            is_clear = np.sign(overall) * [overall, mixed.alone] * np.sqrt(self.sizes.sum()) > _CARRIES
+            covariances = np.where(is_clear, [mixed.covariances, mixed.covariances_alone], np.nan)
+            shares = np.fmin(*np.clip([within.covariances, within.covariances_alone] / covariances, 0, 1))
         freedom = np.maximum(self.sizes - len(terms) - 2, 0)[:, None]
         recurs = np.arctanh(by_replicate) * np.sign(overall) * np.sqrt(freedom) > _RECURRING
         links = [
@@ -115,16 +122,6 @@ class Measure:
             for place, link in enumerate(finding.links)
         ]
         return replace(finding, links=links)
-
-    def _remaining(
-        self, typed: "Measure", target: int, terms: list[Term], given: list[int], sign: float | None = None
-    ) -> Floats:
-        """Return the share of each partial covariance that remains within types; NaN where it is not clear."""
-        mixed = self.strengths(target, terms, given)
-        within = typed.strengths(target, terms, given)
-        strengths = np.abs(mixed.overall) if sign is None else sign * mixed.overall
-        is_clear = strengths * np.sqrt(self.sizes.sum()) > _CARRIES
-        return np.clip(within.covariances / np.where(is_clear, mixed.covariances, np.nan), 0, 1)
 
     def partners(self, finding: Finding, source: int) -> tuple[int, ...]:
         """Return the other ancestors whose product with a source clearly helps to predict the target."""

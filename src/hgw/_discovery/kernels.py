@@ -161,7 +161,7 @@ class Gaussian(Mode):
 
     def __call__(self, x: Floats, y: Floats) -> Floats:
         """Return this term for each row of `x` with each row of `y`."""
-        product = np.full((len(x), len(y)), float(self.scale))
+        product = np.full((len(x), len(y)), self.scale, np.result_type(x, y, 1.0))
         for left, right in zip(x.T, y.T, strict=True):
             product *= self.factor(left, right)
         return product

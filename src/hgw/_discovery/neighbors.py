@@ -102,25 +102,18 @@ def between_cells(finding: Finding, measure: Measure, seen: Floats, coexpression
     """
     n_genes, target = len(coexpression), finding.target
 
-    def holds_alone(link: Link) -> bool:
+    def holds(link: Link) -> bool:
         terms = [link.term or Term(link.source)]
-        full, alone, beside_itself = (
-            measure.strengths(target, terms, given).overall[0]
-            for given in (finding.sources, [], [target + n_genes])
-        )
-        return bool(min(alone * full, beside_itself * full) > _ALONE * full**2)
-
-    def is_widespread(link: Link) -> bool:
-        overall, by_replicate, _ = measure.strengths(
-            target, [link.term or Term(link.source)], finding.sources
-        )
+        overall, by_replicate, _, alone, _ = measure.strengths(target, terms, finding.sources)
+        beside_itself = measure.strengths(target, terms, [target + n_genes]).overall
+        if min(alone * overall, beside_itself * overall) <= _ALONE * overall**2:
+            return False
         counted = np.isfinite(by_replicate[:, 0])
         sizes = measure.sizes[counted]
         evidence = sizes * np.arctanh(by_replicate[counted, 0]) * np.sign(overall[0])
         rest = np.argsort(evidence)[:-1]
-        return len(sizes) < _FEWEST_REPLICATES or evidence[rest].sum() > _ELSEWHERE * np.sqrt(
-            sizes[rest].sum()
-        )
+        is_widespread = evidence[rest].sum() > _ELSEWHERE * np.sqrt(sizes[rest].sum())
+        return len(sizes) < _FEWEST_REPLICATES or is_widespread
 
     def may_be_spillover(link: Link) -> bool:
         # A transcript that strays makes a gene follow itself next door, and with it every gene that it goes with.
@@ -132,10 +125,7 @@ def between_cells(finding: Finding, measure: Measure, seen: Floats, coexpression
     links = [
         replace(link, acts_with=measure.partners(finding, link.source), spillover=may_be_spillover(link))
         for link in finding.links
-        if link.source >= n_genes
-        and link.source != target + n_genes
-        and holds_alone(link)
-        and is_widespread(link)
+        if link.source >= n_genes and link.source != target + n_genes and holds(link)
     ]
     pvalue = max(finding.pvalue, min((link.pvalue for link in links), default=1.0))
     return replace(finding, links=links, level=finding.level if links else None, pvalue=pvalue)

@@ -3,12 +3,12 @@
 from functools import partial
 
 import numpy as np
+from scipy.linalg import cho_solve
 from scipy.special import ndtri
 
-from hgw._discovery.arrays import Floats, Indices, Mask
+from hgw._discovery.arrays import Floats, Indices, Mask, Values, cholesky, winsorised
 from hgw._discovery.cells import Cells
 from hgw._discovery.plan import Finding
-from hgw._discovery.selection import winsorised
 from hgw._execution.pool import ordered_map
 
 _SQUARE_SCALE = 0.3  # the weight of a gene's square in the ranking's kernel, where the gene itself has 1
@@ -25,9 +25,9 @@ def pair_scores(cells: Cells, allowed: Mask, targets: list[int], n_jobs: int | N
     gene's own eigenvalue: correlated candidates then share credit until pruning tells them apart.
     """
     if cells.are_counts:  # the ranks of residuals would order the zeros by depth
-        return _scores(winsorised(cells.sample), allowed, targets, n_jobs)
+        return _scores(cells.clipped, allowed, targets, n_jobs)
     # A gene with a long tail tells one thing in its extreme cells and another in the rest, so both are heard.
-    views = cells.sample.copy(), winsorised(_without_long_tails(cells.sample))
+    views = cells.sample, winsorised(_without_long_tails(cells.sample))
     return np.mean([_scores(values, allowed, targets, n_jobs) for values in views], axis=0)
 
 
@@ -41,13 +41,17 @@ def _without_long_tails(values: Floats) -> Floats:
     return values
 
 
-def _scores(values: Floats, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:
+def _scores(values: Values, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:
     n_cells, n_genes = values.shape
-    values /= np.maximum(values.std(axis=0), 1e-12)
-    squares = values**2
-    squares -= squares.mean(axis=0) + values * (squares * values).mean(axis=0)
-    features = np.hstack([values, _SQUARE_SCALE * squares])
-    gram = features.T @ features / n_cells
+    features = np.empty((2 * n_genes, n_cells), np.float32)  # so large a gamma makes rounding harmless
+    for gene, column in enumerate(values.T):
+        scaled = column / max(column.std(), 1e-12)
+        square = scaled**2
+        features[gene] = scaled
+        features[n_genes + gene] = _SQUARE_SCALE * (
+            square - square.mean() - scaled * (square @ scaled / n_cells)
+        )
+    gram = features @ features.T / n_cells
     posed = [(target, np.flatnonzero(allowed[:, target])) for target in targets]
     task = partial(_path_activations, gram, 1 + n_genes / n_cells)
     scores = np.zeros((n_genes, n_genes))
@@ -71,7 +75,7 @@ def with_edges(scores: Floats, findings: list[Finding]) -> Floats:
     return scores
 
 
-def _path_activations(gram: Floats, gamma: float, posed: tuple[int, Indices]) -> Floats:
+def _path_activations(gram: Values, gamma: float, posed: tuple[int, Indices]) -> Floats:
     target, genes = posed
     n_genes = len(gram) // 2
     totals, duration = np.zeros(n_genes), np.log(len(genes) + 1)
@@ -83,9 +87,8 @@ def _path_activations(gram: Floats, gamma: float, posed: tuple[int, Indices]) ->
             activations = weights**2 / len(genes)
             n_left = _MOST_GENES
         else:
-            matrix = gram[terms][:, terms]
-            matrix.flat[:: len(terms) + 1] += gamma
-            weights = np.linalg.solve(matrix, moments)
+            lower = cholesky(gram.take(terms, 0).take(terms, 1), gamma)
+            weights = cho_solve((lower, True), moments, check_finite=False)
             activations = gamma * weights**2 / (1 - weights @ moments)
             n_left = int(_SURVIVORS * len(genes))
         activations = activations.reshape(2, -1).sum(axis=0)

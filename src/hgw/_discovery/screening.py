@@ -3,16 +3,21 @@
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import chdtrc
 
-from hgw._discovery.arrays import Floats, Indices, Unit
+from hgw._discovery.arrays import Floats, Indices, Unit, Values, winsorised
 from hgw._discovery.cells import Cells
-from hgw._discovery.selection import EXACT, winsorised
+from hgw._discovery.selection import EXACT
+from hgw._execution.pool import spans
 
-_FEWEST_SCREENED_CELLS = 2000  # products are screened on at least this many, if the sample has them
-_PRODUCTS_A_TARGET = 2**31  # cells x genes x genes; more cells are screened as far as this allows
+# All products are first compared on the cells with the largest residuals. For normal residuals, one cell in eight
+# holds half of the evidence. Large panels take fewer, to stay within so many cells x genes x genes.
+_CELLS_TO_AN_EXTREME = 8
+_PRODUCTS_A_TARGET = 2**29
+_FEWEST_EXTREME_CELLS = 500
+_FINALISTS = 64  # the best products on those cells, which are then compared on the whole sample
+_CACHED_GENES = 128  # whose products with all others are summed at a time
 _BINS = 8  # the quantiles of a gene between which a residual is compared
 _SUGGESTIVE = 0.05  # the p-value, times the number of genes, below which one is tried at a flexible level
 
@@ -30,6 +35,11 @@ def units_holding(genes: list[int], units: list[Unit], most_genes: float = np.in
     return chosen
 
 
+def _largest(values: Values, count: int) -> Indices:
+    """Return the ascending places of the `count` largest values."""
+    return np.sort(np.argpartition(values, -min(count, len(values)))[-count:])
+
+
 class Screen:
     """Ranks candidates for a target, or for a residual on the sample."""
 
@@ -38,8 +48,6 @@ class Screen:
         # A gene with a higher floor for its effect needs to explain more for a place on the list.
         self._priorities = (floors.min() + EXACT) / (floors + EXACT)
         self._cells, self._n_dense = cells, n_dense
-        n_genes = cells.sample.shape[1]
-        self.n_cells = min(len(cells.sample), max(_FEWEST_SCREENED_CELLS, _PRODUCTS_A_TARGET // n_genes**2))
 
     def forward(self, target: int, genes: Indices, most: int) -> tuple[list[int], bool]:
         """Return the genes that forward selection adds, and whether they fit the target exactly."""
@@ -88,34 +96,52 @@ class Screen:
         precision = np.linalg.inv(correlations + EXACT * np.eye(len(correlations)))
         return np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
 
-    def products(self, residual: Floats, genes: Indices, most: int) -> list[tuple[int, int]]:
-        """Return the pairs whose product best matches a residual. All are tried."""
-        values, norms = self._factors
-        residual = winsorised(residual[: len(values)])
-        residual = (residual / (residual.std() or 1)).astype(np.float32)
-        if 2 * len(genes) < values.shape[1]:
-            values, places = values[:, genes], np.arange(len(genes))
-        else:
-            places = genes
-        sums = np.zeros((values.shape[1],) * 2, dtype=np.float32)
-        for sign in (1, -1):  # two symmetric products take half the work of one general product
-            side = sign * residual > 0
-            weighted = values[side]
-            weighted *= np.sqrt(sign * residual[side])[:, None]
-            sums += sign * (weighted.T @ weighted)
-        scores = np.triu(np.abs(sums[np.ix_(places, places)]) / norms[np.ix_(genes, genes)]).ravel()
-        best = np.argpartition(-scores, min(most, len(scores) - 1))[:most]
-        best = best[np.argsort(-scores[best], kind="stable")]
-        first, second = np.divmod(best, len(genes))
-        return list(zip(genes[first].tolist(), genes[second].tolist(), strict=True))
+    def products(self, residual: Floats, genes: Indices, most: int) -> tuple[Indices, Floats]:
+        """Return the pairs x 2 genes whose product best matches a residual, and the share that each explains."""
+        by_gene, (_, means, norms) = self._cells.clipped.T, self._products
+        residual = winsorised(residual)
+        residual = (residual / (np.linalg.norm(residual) or 1)).astype(np.float32)
+        first, second = self._finalists(residual, genes)
+        products = by_gene[first]
+        products *= by_gene[second]
+        covariances = products @ residual
+        best = np.argsort(-np.abs(covariances) / norms[first, second], kind="stable")[:most]
+        first, second, covariances = first[best], second[best], covariances[best]
+        # As in the robust test, a product counts for less where it is large in the same cells as the noise.
+        sandwiches = len(residual) * (products[best] - means[first, second, None]) ** 2 @ residual**2
+        return np.column_stack([first, second]), covariances**2 / np.maximum(
+            norms[first, second] ** 2, sandwiches
+        )
+
+    def _finalists(self, residual: Values, genes: Indices) -> Indices:
+        """Try all products on the extreme cells, and return 2 x the best pairs."""
+        by_cell, means, norms = self._products
+        size = min(len(residual) // _CELLS_TO_AN_EXTREME, _PRODUCTS_A_TARGET // len(genes) ** 2)
+        residual = residual - np.median(residual)
+        extreme = _largest(np.abs(residual), max(size, _FEWEST_EXTREME_CELLS))
+        values, weights = by_cell[extreme].take(genes, 1), residual[extreme, None]
+        pairs, scores = [], []
+        for run in spans(len(genes), _CACHED_GENES):
+            rows, columns = genes[run], genes[run.start :]
+            sums = (values[:, run] * weights).T @ values[:, run.start :]
+            sums -= weights.sum() * means[rows].take(columns, 1)
+            sums = np.abs(sums, out=sums) / norms[rows].take(columns, 1)
+            sums[:, : len(rows)][
+                np.tri(len(rows), k=-1, dtype=bool)
+            ] = -1  # the same pairs in the other order
+            best = _largest(sums.ravel(), _FINALISTS)
+            best = best[sums.flat[best] >= 0]
+            pairs.append([rows[best // len(columns)], columns[best % len(columns)]])
+            scores.append(sums.flat[best])
+        return np.hstack(pairs)[:, _largest(np.concatenate(scores), _FINALISTS)]
 
     @cached_property
-    def _factors(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Return the genes with outliers clipped, and the norm of each centred product of two."""
-        values = np.ascontiguousarray(winsorised(self._cells.sample[: self.n_cells]), dtype=np.float32)
+    def _products(self) -> tuple[Values, Values, Values]:
+        """Return the clipped sample in rows, and the mean and the centred norm of each product of two genes."""
+        values = np.ascontiguousarray(self._cells.clipped)
         squares = values**2
-        raw = squares.T @ squares
-        return values, np.sqrt(np.maximum(raw - (values.T @ values) ** 2 / len(values), 1e-3 * raw) + 1e-20)
+        raw, means = squares.T @ squares, values.T @ values / len(values)
+        return values, means, np.sqrt(np.maximum(raw - len(values) * means**2, 1e-3 * raw) + 1e-20)
 
     def curves(self, residual: Floats, genes: Indices, *, sizes_too: bool) -> list[int]:
         """Return the genes on whose quantiles a residual's mean depends, then those on which its size does.

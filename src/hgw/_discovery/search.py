@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from hgw._discovery.arrays import Unit, genes_of
+from hgw._discovery.arrays import Floats, Indices, Unit, genes_of
 from hgw._discovery.cells import Cells
 from hgw._discovery.dense import DenseRegression, Matrices
 from hgw._discovery.kernels import Level
@@ -61,11 +61,9 @@ class Target:
         """Return the sums that a polynomial level is fitted from."""
         return (self.quadratic_moments if level.quadratic else None) or self.search.moments
 
-    def factors(self) -> list[int]:
-        """Return the genes whose products best match what the linear fit leaves."""
-        genes = np.array(genes_of(self.units))
-        products = self.search.screen.products(self.linear.residual, genes, NEW_FACTORS)
-        return [factor for pair in products for factor in pair]
+    def products(self) -> tuple[Indices, Floats]:
+        """Return the pairs of genes whose products best match what the linear fit leaves, and their effects."""
+        return self.search.screen.products(self.linear.residual, np.array(genes_of(self.units)), NEW_FACTORS)
 
     def path(self, level: Level, units: list[Unit], first: Step | None, last: list[Unit]) -> list[Step]:
         """Prune `units`, those in `last` after all others. `first` is reused if it has the same units."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from hgw._discovery.arrays import Floats, Indices, Mask, Unit, genes_of
+from hgw._discovery.arrays import Floats, Indices, Mask, Unit, genes_of, winsorised
 from hgw._discovery.cells import Cells
 from hgw._discovery.kernels import Level
 from hgw._discovery.polynomial import Moments, evaluate, involvement, terms_of, with_target
@@ -22,15 +22,6 @@ EXACT = 1e-8
 _ROBUST_EFFECT = 0.01  # what is enough of an effect without its extreme cells: the default `min_effect`
 _RIDGE = 1e-11  # keeps the equations of collinear terms solvable
 _MOST_SEARCHES = 10**300  # keeps the number of possible sets of ancestors within a float
-
-
-def winsorised(values: Floats) -> Floats:
-    """Centre each column and clip it at three standard deviations, twice: outliers inflate the first."""
-    for _ in range(2):
-        values = values - values.sum(axis=0) / len(values)
-        limit = 3 * np.sqrt(np.vecdot(values.T, values.T) / len(values))
-        np.minimum(np.maximum(values, -limit, out=values), limit, out=values)
-    return values - values.sum(axis=0) / len(values)
 
 
 class Evidence(NamedTuple):
@@ -226,6 +217,9 @@ def select_polynomial(
     )
     while True:
         units = trial.units
+        least_variance = trial.fit.squares / (cells.n_cells - cells.n_spent)
+        if simpler.ancestors and least_variance > (1 - cutoffs.curved_effect) * simpler.variance:
+            return Selection(simpler.residual)  # no subset of these candidates can beat the simpler level
         searches = np.array([1 if unit in simpler.ancestors else searched for unit in units])
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
         floors = np.where((searches > 1) & (level.quadratic > 0), cutoffs.curved_effect, cutoffs.effect)

@@ -11,15 +11,12 @@ from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial import KDTree
 
 from hgw._discovery.adjustment import Baseline, Covariates, depth_varies, place_knots
-from hgw._discovery.arrays import Floats, Indices, members_of, orthonormal
+from hgw._discovery.arrays import Floats, Indices, Values, members_of, orthonormal
 
-Values: TypeAlias = NDArray[np.floating]
-"""Cells x genes: float32 for counts, and float64 for values that may have a large offset."""
 Summing: TypeAlias = Callable[[Values], Values]
 """Gives each cell the sum over some other cells."""
 

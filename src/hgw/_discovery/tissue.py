@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 
 from hgw._discovery.adjustment import Covariates, dense_columns
-from hgw._discovery.arrays import Floats, Indices, Mask, members_of
+from hgw._discovery.arrays import Floats, Indices, Mask, Values, members_of
 from hgw._discovery.cell_types import find_states
 from hgw._discovery.cells import Cells, require_cells, sparse_genes, standardise
 from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
-from hgw._discovery.surroundings import N_SURROUNDING, Expectation, Nearest, Residuals, Values
+from hgw._discovery.surroundings import N_SURROUNDING, Expectation, Nearest, Residuals
 from hgw._hypergraph.order import spatial_order
 
 # Cells are compared with their surroundings in memory, so large data are sampled. This many cells measure an
