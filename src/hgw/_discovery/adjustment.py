@@ -11,9 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from hgw._discovery.arrays import Floats, Indices
+from hgw._discovery.arrays import Floats, Indices, ratio
 
-_ROUNDS = 3  # of weighing the genes in the estimate of depth
+_ROUNDS = 3  # of weighing the genes in the estimate of depth; the weights have settled by then
+_LEAST_DISPERSION = 1e-3  # variance over mean, of genes that are all far steadier than Poisson counts
+LEAST_INFORMATION = 1e-6  # of an estimate of depth, so that a cell without weighed genes divides by something
+# Cells differ in depth if the genes' covariances add up to this many standard errors, a usual 5% test.
+_COVARYING = 2
+# They do not if genes with this share of the counts stay level, by this many standard errors, as the others rise.
+_UNMOVED_SHARE = 0.25
+_UNMOVED = 3
 _SMALLEST_STRATUM = 50  # cells; a smaller stratum takes the rates and weights of all cells
 _CERTAIN = 1e12  # the information that holds every depth at 1, where the cells show no difference
 _CELLS_FOR_A_CURVE = 100  # with fewer, a covariate's effect is a straight line
@@ -41,25 +48,22 @@ class Depth:
             return cls(strata[:0], rates, np.zeros_like(rates), _CERTAIN)
         found, sizes = np.unique(strata, return_counts=True)
         found = found[sizes >= _SMALLEST_STRATUM] if len(found) > 1 else found[:0]
-        fits = [_fit(counts), *(_fit(counts[strata == stratum]) for stratum in found)]
-        rates, precisions = zip(*fits, strict=True)
-        return cls(found, np.array(rates), np.array(precisions))
+        parts = [counts, *(counts[strata == stratum] for stratum in found)]
+        rates = np.array([part.mean(axis=0) for part in parts])
+        return cls(found, rates, np.array(list(map(weigh_genes, parts, rates[:, None]))))
 
-    def rows(self, strata: Indices) -> Indices:
-        """Return the row that describes each cell."""
-        return np.where(np.isin(strata, self.strata), np.searchsorted(self.strata, strata) + 1, 0)
-
-    def weighted_totals(self, counts: Any, rows: Indices) -> Floats:
-        """Return each cell's depth times its `information`."""
-        totals = np.empty(len(rows))
+    def estimate(self, counts: Any, strata: Indices) -> tuple[Indices, Floats, Floats]:
+        """Return the row that describes each cell, its estimated depth and that estimate's information."""
+        rows = np.where(np.isin(strata, self.strata), np.searchsorted(self.strata, strata) + 1, 0)
+        totals, information = np.empty(len(rows)), self.information()[rows]
         for row in np.unique(rows):
             chosen = rows == row
             totals[chosen] = (counts if chosen.all() else counts[chosen]) @ self.precisions[row]
-        return totals + self.prior
+        return rows, (totals + self.prior) / information, information
 
     def information(self) -> Floats:
         """Return the inverse variance of an estimate at depth 1, for each row."""
-        return (self.rates * self.precisions).sum(axis=1) + self.prior
+        return np.maximum((self.rates * self.precisions).sum(axis=1) + self.prior, LEAST_INFORMATION)
 
 
 def depth_varies(counts: Any) -> bool:
@@ -76,37 +80,44 @@ def depth_varies(counts: Any) -> bool:
         return False
     proportional = rates * (rates.sum() - rates)
     expected = proportional * with_rest.sum() / proportional.sum()
-    unmoved = (np.abs(with_rest) < 3 * errors) & (expected - with_rest > 3 * errors)
+    unmoved = (np.abs(with_rest) < _UNMOVED * errors) & (expected - with_rest > _UNMOVED * errors)
     # Totals that vary less than independent genes would make them have been equalised: depth is in play.
     chance = variances.sum() * np.sqrt(2 / n_cells)
-    return bool(abs(with_rest.sum()) > 2 * chance and rates[unmoved].sum() < rates.sum() / 4)
+    return bool(
+        abs(with_rest.sum()) > _COVARYING * chance and rates[unmoved].sum() < _UNMOVED_SHARE * rates.sum()
+    )
 
 
-def _fit(counts: Any) -> tuple[Floats, Floats]:
-    squares = counts.power(2)
-    rates = counts.mean(axis=0)
-    varies = squares.mean(axis=0) > rates**2 * (1 + 1e-12)
+def weigh_genes(counts: Any, rates: Floats) -> Floats:
+    """Return each gene's weight in the estimate of depth: its mean over its variance.
+
+    `counts` is cells x genes, dense or sparse. `rates` has those expected at depth 1, in each cell or in one row.
+    """
+
+    def summed(weights: Floats, values: Floats) -> Floats:
+        return weights @ values if len(values) > 1 else weights.sum() * values[0]
+
+    squares, crossed, squared_rates = counts**2, counts * rates, rates**2
+    varies = squares.mean(axis=0) > counts.mean(axis=0) ** 2 * (1 + 1e-12)
     # A duplicate of a gene is no second measurement of the depth.
-    signatures = np.random.default_rng(0).random(counts.shape[0]) @ counts
-    varies &= np.isin(np.arange(len(rates)), np.unique(signatures, return_index=True)[1])
-    precisions = varies.astype(np.float64)
-    least = rates
+    signatures = (counts * np.random.default_rng(0).random((counts.shape[0], 1))).sum(axis=0)
+    varies &= np.isin(np.arange(len(varies)), np.unique(signatures, return_index=True)[1])
+    precisions, least = varies.astype(np.float64), 1.0
     for round_ in range(_ROUNDS if varies.sum() > 1 else 0):
-        information = rates @ precisions
-        depth = counts @ precisions / information
-        weights = 1 / (depth + 1 / information)
-        scatter = (
-            weights @ squares - 2 * rates * ((weights * depth) @ counts) + rates**2 * (weights @ depth**2)
-        )
-        scatter /= weights @ depth
+        information = np.maximum(rates @ precisions, LEAST_INFORMATION)
+        depths = counts @ precisions / information
+        weights = 1 / (depths + 1 / information)
+        shares = weights * depths
+        expected = summed(shares, rates)
+        scatter = weights @ squares - 2 * shares @ crossed + summed(shares * depths, squared_rates)
         if round_ == 0:
             # No gene is steadier than Poisson, or it could take over the estimate, unless all of them are.
-            dispersion = np.clip((scatter[varies] / rates[varies]).sum() / (varies.sum() - 1), 1e-3, 1)
-            least, information = dispersion * rates, information / dispersion
+            least = np.clip(ratio(scatter, expected)[varies].sum() / (varies.sum() - 1), _LEAST_DISPERSION, 1)
+            information /= least
         # Each gene pulls the estimate towards itself, which hides this much of its variance.
-        variances = np.maximum(scatter + rates**2 / information, least)
-        precisions = np.divide(rates, variances, out=np.zeros_like(rates), where=varies)
-    return rates, precisions
+        hidden = summed(shares / information, squared_rates)
+        precisions = varies / np.maximum(ratio(scatter + hidden, expected), least)
+    return precisions
 
 
 @dataclass(frozen=True)
@@ -172,13 +183,6 @@ class Baseline:
         # Covariates act on rates, so their effect on a Pearson residual grows with the root of the depth.
         design = np.hstack([ones, np.hstack(columns) * np.sqrt(numbers[-1])[:, None]])
         return np.sqrt(depths + 1 / information)[:, None], design
-
-
-def estimate_depths(depth: Depth, counts: Any, strata: Indices) -> tuple[Indices, Floats, Floats]:
-    """Return each cell's row of `depth`, its estimated depth and that estimate's information."""
-    rows = depth.rows(strata)
-    information = np.maximum(depth.information(), 1e-12)[rows]
-    return rows, depth.weighted_totals(counts, rows) / information, information
 
 
 def dense_columns(block: Any, columns: Indices) -> Floats:

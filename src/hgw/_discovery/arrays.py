@@ -65,3 +65,8 @@ def cholesky(matrix: Values, ridge: Values | float) -> Values:
     if failure.value:
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
     return lower
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """Divide, and return 0 where there is nothing to divide by."""
+    return above / np.where(below > 0, below, np.inf)

@@ -39,7 +39,9 @@ def find_states(values: Values, seed: int) -> Indices:
     if not fits or tightness.min() > _TIGHTER_THAN_NORMAL:
         return np.zeros(len(values), np.intp)
     centres = fits[np.argmax(tightness * _TIGHTER_THAN_NORMAL <= tightness.min())][0]
-    scores = np.clip((values - values.mean(axis=0)) / scales, fitted.min(axis=0), fitted.max(axis=0)) @ axes
+    values = values - values.mean(axis=0)
+    values /= scales
+    scores = values.clip(fitted.min(axis=0), fitted.max(axis=0), out=values) @ axes.astype(values.dtype)
     return vq(scores - scores.mean(axis=0), centres)[0].astype(np.intp)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hgw._discovery.adjustment import Adjustment, Baseline, Depth, dense_columns, estimate_depths, place_knots
+from hgw._discovery.adjustment import Adjustment, Baseline, Depth, dense_columns, place_knots
 from hgw._discovery.arrays import Floats, Indices, Mask, Values, winsorised
 from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
@@ -41,7 +41,7 @@ class _Centred:
         if self.baseline.depth is None:
             values -= self.baseline.centres
             return values, self.baseline.parts(covariates)[1], extremes
-        strata, depths, information = estimate_depths(self.baseline.depth, block.values, covariates.strata())
+        strata, depths, information = self.baseline.depth.estimate(block.values, covariates.strata())
         spread, design = self.baseline.parts(covariates, depths, information)
         drawn = depths + self.draws[block.rows % len(self.draws)] * np.sqrt(depths / information)
         values -= self.baseline.centres[strata] * drawn[:, None]
@@ -137,7 +137,7 @@ def standardise(reader: Reader, plan: Plan) -> Cells:
     correlations = (covariance + covariance.T) / 2 * np.outer(usable / scales, usable / scales)
     shares = np.zeros(len(usable))
     if (depth := centred.baseline.depth) is not None:
-        shares = (depth.rates * depth.precisions)[0, reader.genes] / max(depth.information()[0], 1e-12)
+        shares = (depth.rates * depth.precisions)[0, reader.genes] / depth.information()[0]
     order = rng.permutation(len(sample))
     shuffled = np.asfortranarray(sample[order]), sampled, sampled.rows[order]
     return Cells(
@@ -165,7 +165,7 @@ def _fit_baseline(reader: Reader, sampled: Block) -> Baseline:
         return Baseline(centres, np.array(knots))
     strata = sampled.covariates.strata()
     depth = Depth.fit(sampled.values, strata)
-    _, depths, _ = estimate_depths(depth, sampled.values, strata)
+    _, depths, _ = depth.estimate(sampled.values, strata)
     return Baseline(depth.rates[:, reader.genes], np.array([*knots, place_knots(depths)]), depth)
 
 

@@ -20,8 +20,8 @@ from hgw._discovery.selection import EXACT, Selection, select_polynomial
 
 Rule: TypeAlias = str | Callable[[pd.DataFrame], Any]
 
-# Beyond the best product, a gene is tried on the quadratic level only if its product explains this share of the
-# least effect. The check for outliers will ask for twice as much, of all its terms together.
+# A new gene is tried on the quadratic level only if its product explains this share of the least effect.
+# The check for outliers will ask for twice as much, of all its terms together.
 _WORTH_FITTING = 0.25
 
 
@@ -118,7 +118,7 @@ class Calibrated:
         pairs, effects = target.products()
         # An effect is a share of what the other ancestors leave, and the other products may be among them.
         floors = _WORTH_FITTING * target.cutoffs.floors[pairs] * (1 - effects.sum())
-        floors[0] = 0
+        floors[0] *= bool(kept)  # a target without ancestors gets a p-value from its best product
         units = units_holding(kept + pairs[effects[:, None] >= floors].tolist(), target.units, most)
         return replace(target, quadratic_units=sorted(units))
 

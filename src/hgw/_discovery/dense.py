@@ -120,7 +120,7 @@ def factorise(matrix: Values, gamma: float, level: Level) -> Values:
         raise _indefinite(level) from None
 
 
-def forecast_errors(matrix: Floats, gamma: float, y: Floats, level: Level) -> Floats:
+def forecast_errors(matrix: Values, gamma: float, y: Values, level: Level) -> Floats:
     """Return each cell's error when it is predicted from the cells before it: one factorisation has all."""
     lower = factorise(matrix, gamma, level)
     return solve_triangular(lower, y, lower=True, check_finite=False) * lower.diagonal()

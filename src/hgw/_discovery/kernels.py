@@ -155,7 +155,7 @@ class Gaussian(Mode):
         values = np.subtract.outer(x / unit, y / unit)
         np.square(values, out=values)
         np.negative(values, out=values)
-        np.maximum(values, -50, out=values)  # the same once 1 is added, and exp is slow where it underflows
+        values.clip(-50, 0, out=values)  # the same once 1 is added, and exp is slow where it underflows
         np.exp(values, out=values)
         return np.add(values, 1, out=values)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hgw._discovery.adjustment import Adjustment, Covariates, dense_columns, estimate_depths
+from hgw._discovery.adjustment import Adjustment, Covariates, dense_columns
 from hgw._discovery.arrays import Floats, Indices
 from hgw._discovery.cells import Cells
 from hgw._discovery.dense import Matrices, fit_dual
@@ -145,7 +145,7 @@ class Predictor:
         if depth is None:
             spread, design = baseline.parts(covariates)
         else:
-            strata, all_depths, all_information = estimate_depths(depth, block, covariates.strata())
+            strata, all_depths, all_information = depth.estimate(block, covariates.strata())
         predicted = np.empty((len(values), len(targets)))
         for place, target in enumerate(targets):
             model = self.models.get(target)

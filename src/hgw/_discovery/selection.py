@@ -20,6 +20,7 @@ _TILTS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, -0.25, 0, 0.25, 0.5, 1
 EXACT = 1e-8
 """A residual variance below this share of the target's is rounding, and has nothing left to explain."""
 _ROBUST_EFFECT = 0.01  # what is enough of an effect without its extreme cells: the default `min_effect`
+_IDLE = 1.5  # an F statistic below this is taken for chance, which gives 1 on average
 _RIDGE = 1e-11  # keeps the equations of collinear terms solvable
 _MOST_SEARCHES = 10**300  # keeps the number of possible sets of ancestors within a float
 
@@ -226,7 +227,10 @@ def select_polynomial(
         floors = np.maximum(floors, cutoffs.floors[[unit[0] for unit in units]])
         failing = (pvalues * searches > cutoffs.pvalue) | (effects < floors)
         idle = failing & (statistics < 1)
-        if 1 < idle.sum() < len(units) and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < 1.5:
+        if (
+            1 < idle.sum() < len(units)
+            and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < _IDLE
+        ):
             # Together they explain no more than chance, so that they can go at once.
             trial = trial.without(idle)
             continue

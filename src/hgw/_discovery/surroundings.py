@@ -14,8 +14,15 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from hgw._discovery.adjustment import Baseline, Covariates, depth_varies, place_knots
-from hgw._discovery.arrays import Floats, Indices, Values, members_of, orthonormal
+from hgw._discovery.adjustment import (
+    LEAST_INFORMATION,
+    Baseline,
+    Covariates,
+    depth_varies,
+    place_knots,
+    weigh_genes,
+)
+from hgw._discovery.arrays import Floats, Indices, Values, members_of, orthonormal, ratio
 
 Summing: TypeAlias = Callable[[Values], Values]
 """Gives each cell the sum over some other cells."""
@@ -28,8 +35,6 @@ _STEADYING = 0.02
 _LEAST_NOISE = 0.01
 # Covariates may lower a gene's expected counts to this share of its mean, and no further.
 _LEAST_RATE = 0.01
-# Rounds of weighing the genes in the estimate of depth; the weights have settled by then.
-_ROUNDS = 3
 # The correlation from which two genes share their weight: three standard errors in the smallest group.
 _TOGETHER = 0.2
 # The cells that are enough to weigh the genes.
@@ -140,10 +145,10 @@ class Expectation:
         weights = self._expected if self._are_counts else self._sizes
         residuals = self.departures()
         around, weights_around = sum_residuals(residuals), np.maximum(sum_weights(weights), 0)
-        shared = np.maximum(_ratio(_dots(residuals, around), _dots(weights, weights_around)), 0)
+        shared = np.maximum(ratio(_dots(residuals, around), _dots(weights, weights_around)), 0)
         squares = _dots(residuals, residuals)
         noise = np.maximum(squares - shared * _dots(weights, weights), _LEAST_NOISE * squares)
-        prior = _ratio(noise, shared * weights.sum(axis=0, dtype=np.float64))
+        prior = ratio(noise, shared * weights.sum(axis=0, dtype=np.float64))
         around *= weights
         around /= weights_around + np.where(shared > 0, np.clip(prior, 1e-6, 1e30), np.inf).astype(
             around.dtype
@@ -170,7 +175,8 @@ class Expectation:
         counts, no_shares = self._values, np.zeros(self._values.shape[1])
         if not self._are_counts:  # the mean stays, so that equations are on the scale of the values
             return Residuals(self.departures() + counts.mean(axis=0), None, no_shares)
-        rates = np.maximum(self._expected, 0) / self._sizes
+        rates = np.maximum(self._expected, 0)
+        rates /= self._sizes
         if not has_depth:
             return Residuals(counts - rates, None, no_shares)
         _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -178,11 +184,10 @@ class Expectation:
         shares = no_shares
         for rows in members_of(np.where(sizes[groups] < _FEWEST_WEIGHING_CELLS, -1, groups)):
             some = rows[:: 1 + min(len(counts) // _WEIGHING_CELLS, len(rows) // (5 * _FEWEST_WEIGHING_CELLS))]
-            precisions = _weigh_genes(counts[some], rates[some]).astype(np.float32)
-            information[rows], totals[rows] = (
-                np.maximum(rates[rows] @ precisions, 1e-6),
-                counts[rows] @ precisions,
-            )
+            precisions = _weigh_modules(counts[some], rates[some])
+            own = rows if len(rows) < len(counts) else slice(None)  # spares a copy
+            information[own] = np.maximum(rates[own] @ precisions, LEAST_INFORMATION)
+            totals[own] = counts[own] @ precisions
             shares += (
                 rates[some].mean(axis=0) * precisions / information[some].mean() * len(rows) / len(counts)
             )
@@ -209,7 +214,8 @@ class Residuals:
         """Return these without the depth, divided by the standard deviations that the `other` have without it."""
         values = self._without_depth()
         scales = (values if other is self else other._without_depth()).std(axis=0)
-        return (values / np.where(scales > 0, scales, 1)).astype(np.float32, copy=False)
+        values /= np.where(scales > 0, scales, 1)
+        return values.astype(np.float32, copy=False)
 
     def _without_depth(self) -> Values:
         """Centre the values, and take out a cubic in the root of the depth."""
@@ -220,33 +226,12 @@ class Residuals:
         return values
 
 
-def _weigh_genes(counts: Values, rates: Values) -> Floats:
-    """Return each gene's weight in the estimate of depth: its mean over its variance, given the local rates."""
-    means = rates.mean(axis=0, dtype=np.float64)
-    # A duplicate of a gene is no second measurement of the depth.
-    signatures = _dots(np.random.default_rng(0).random((len(counts), 1)), counts)
-    varies = (np.ptp(counts, axis=0) > 0) & np.isin(
-        np.arange(len(means)), np.unique(signatures, return_index=True)[1]
-    )
-    precisions, least = varies.astype(np.float64), 1.0
-    for round_ in range(_ROUNDS if varies.sum() > 1 else 0):
-        information = np.maximum(rates @ precisions, 1e-6)
-        depths = counts @ precisions / information
-        weights = 1 / (depths + 1 / information)
-        scatter = _ratio(weights @ (counts - depths[:, None] * rates) ** 2, (weights * depths) @ rates)
-        if round_ == 0:
-            # No gene is steadier than Poisson, or it could take over the estimate, unless all of them are.
-            least = np.clip(scatter[varies].sum() / (varies.sum() - 1), 1e-3, 1)
-            information /= least
-        # Each gene pulls the estimate towards itself, which hides this much of its variance.
-        hidden = _ratio((weights * depths / information) @ rates**2, (weights * depths) @ rates)
-        precisions = varies / np.maximum(scatter + hidden, least)
-    # Genes that go together measure the depth once between them.
-    left = (counts - (counts @ precisions / np.maximum(rates @ precisions, 1e-6))[:, None] * rates).astype(
-        np.float32
-    )
-    together = correlations(left[:, varies])
-    precisions[varies] /= np.maximum(together.sum(axis=1, where=together > _TOGETHER), 1)
+def _weigh_modules(counts: Values, rates: Values) -> Values:
+    """Return each gene's weight in the estimate of depth. Genes that go together measure it once between them."""
+    precisions = weigh_genes(counts.astype(np.float64), rates.astype(np.float64)).astype(np.float32)
+    depths = counts @ precisions / np.maximum(rates @ precisions, LEAST_INFORMATION)
+    together = correlations(counts - depths[:, None] * rates)
+    precisions /= np.maximum(together.sum(axis=1, where=(together > _TOGETHER) & (precisions > 0)), 1)
     return precisions
 
 
@@ -259,7 +244,3 @@ def correlations(values: Values) -> Floats:
 
 def _dots(first: Any, second: Any) -> Floats:
     return np.einsum("ij,ij->j", first, second, dtype=np.float64)
-
-
-def _ratio(above: Floats, below: Floats) -> Floats:
-    return above / np.where(below > 0, below, np.inf)

@@ -15,6 +15,7 @@ from hgw._discovery.cells import Cells, require_cells, sparse_genes, standardise
 from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
 from hgw._discovery.surroundings import N_SURROUNDING, Expectation, Nearest, Residuals
+from hgw._execution.pool import ordered_map
 from hgw._hypergraph.order import spatial_order
 
 # Cells are compared with their surroundings in memory, so large data are sampled. This many cells measure an
@@ -107,12 +108,15 @@ def cells_within_surroundings(
     typed = mixed.within_types()
     if tissue.points is not None:
         nearest = Nearest.find(tissue.points[mixed.rows], mixed.sections, N_SURROUNDING)
-        for loaded in (mixed, typed):
-            loaded.expectation.follow_nearest(nearest, slice(None))
+        ordered_map(
+            lambda one: one.expectation.follow_nearest(nearest, slice(None)),
+            [mixed, typed],
+            n_jobs=plan.n_jobs,
+        )
     has_depth = typed.expectation.shows_depth()  # types and regions could hide it
-    residuals = mixed.residuals(has_depth)
+    residuals, left = ordered_map(lambda one: one.residuals(has_depth), [mixed, typed], n_jobs=plan.n_jobs)
     cells, values = standardise_residuals(residuals, mixed.covariates, reader.are_counts, plan)
-    within = typed.residuals(has_depth).in_units_of(residuals)
+    within = left.in_units_of(residuals)
     return replace(cells, is_sparse=mixed.is_sparse), Sample(values, tissue.replicates_of(mixed.rows), within)
 
 
@@ -181,6 +185,8 @@ def standardise_residuals(
         numbers = np.column_stack([covariates.numbers, np.sqrt(residuals.depths)])
         covariates = replace(covariates, numbers=numbers)
     cells = standardise(Reader.of_array(residuals.values, covariates), plan)
-    blocks = cells.reader.map(cells.standardiser, n_jobs=plan.n_jobs, progress="Scaling")
-    values = np.vstack([block.astype(np.float32) for block in blocks])
+    blocks = cells.reader.map(
+        lambda block: cells.standardiser(block).astype(np.float32), n_jobs=plan.n_jobs, progress="Scaling"
+    )
+    values = np.vstack(list(blocks))
     return replace(cells, are_counts=are_counts, depth_shares=residuals.depth_shares), values
