@@ -1,8 +1,9 @@
 """One set of cells, standardised a block at a time, with a bounded sample of them in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,9 +11,12 @@ from hgw._discovery.adjustment import Adjustment, Baseline, Depth, dense_columns
 from hgw._discovery.arrays import Floats, Indices, Mask, Values, winsorised
 from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
-from hgw._execution.pool import ordered_map
+from hgw._execution.pool import ordered_map, spans
+
+_Centring: TypeAlias = Callable[[Block], tuple[Floats, Floats, Floats]]
 
 FEWEST_CELLS = 10  # for a fit, beyond those that the covariates use up
+_CACHED_CELLS = 1024  # that are turned from rows into columns at a time
 _TIE = 1e-12  # genes whose correlation is this close to 1 or -1 are duplicates
 _DEPTH_DRAWS = 65_521  # a cell takes one of this many normal draws by its row, whatever block it is in
 
@@ -27,39 +31,32 @@ def require_cells(n_cells: int) -> None:
         raise TooFewCellsError(f"CHD needs at least {FEWEST_CELLS} cells, and there are {n_cells}.")
 
 
-@dataclass(frozen=True)
-class _Centred:
-    """Takes the baseline from values, and gives the design that explains what the baseline has missed."""
-
-    genes: Indices
-    baseline: Baseline
-    draws: Floats
-
-    def __call__(self, block: Block) -> tuple[Floats, Floats, Floats]:
-        values, covariates = dense_columns(block.values, self.genes), block.covariates
-        extremes = np.stack([values.max(axis=0), -values.min(axis=0)])
-        if self.baseline.depth is None:
-            values -= self.baseline.centres
-            return values, self.baseline.parts(covariates)[1], extremes
-        strata, depths, information = self.baseline.depth.estimate(block.values, covariates.strata())
-        spread, design = self.baseline.parts(covariates, depths, information)
-        drawn = depths + self.draws[block.rows % len(self.draws)] * np.sqrt(depths / information)
-        values -= self.baseline.centres[strata] * drawn[:, None]
-        values /= spread
-        return values, design, extremes
+def _centre(genes: Indices, baseline: Baseline, draws: Floats, block: Block) -> tuple[Floats, Floats, Floats]:
+    """Return the values less the baseline, the design that explains what it has missed, and each gene's extremes."""
+    values, covariates = dense_columns(block.values, genes), block.covariates
+    extremes = np.stack([values.max(axis=0), -values.min(axis=0)])
+    if baseline.depth is None:
+        values -= baseline.centres
+        return values, baseline.parts(covariates)[1], extremes
+    strata, depths, information = baseline.depth.estimate(block.values, covariates.strata())
+    spread, design = baseline.parts(covariates, depths, information)
+    drawn = depths + draws[block.rows % len(draws)] * np.sqrt(depths / information)
+    values -= baseline.centres[strata] * drawn[:, None]
+    values /= spread
+    return values, design, extremes
 
 
 @dataclass(frozen=True)
 class Standardiser:
     """Turns the values of a block into those that CHD sees."""
 
-    centred: _Centred
+    centre: _Centring
     adjustment: Adjustment
     usable: Mask
 
     def __call__(self, block: Block) -> Floats:
         """Return cells x genes, with zeros for the genes that are not usable."""
-        values, design, _ = self.centred(block)
+        values, design, _ = self.centre(block)
         values -= design @ self.adjustment.coefficients
         values *= self.usable / self.adjustment.scales
         return values
@@ -117,10 +114,10 @@ def standardise(reader: Reader, plan: Plan) -> Cells:
     rng = np.random.default_rng([plan.seed, 2])
     sampled = reader.drawn(plan.sample_size, rng).gather(plan.n_jobs)
     draws = rng.standard_normal(_DEPTH_DRAWS if reader.are_counts else 0)
-    centred = _Centred(reader.genes, _fit_baseline(reader, sampled), draws)
-    gram, extremes = reduce(
-        _joined, reader.map(partial(_block_sums, centred), n_jobs=plan.n_jobs, progress="Correlations")
-    )
+    baseline = _fit_baseline(reader, sampled)
+    centre = partial(_centre, reader.genes, baseline, draws)
+    sums = reader.map(partial(_block_sums, centre), n_jobs=plan.n_jobs, progress="Correlations")
+    gram, extremes = reduce(_joined, sums)
 
     width = len(gram) - len(reader.genes)
     coefficients, rank = _regress(gram[:width, :width], gram[:width, width:])
@@ -132,23 +129,20 @@ def standardise(reader: Reader, plan: Plan) -> Cells:
     variances = np.diag(covariance)
     usable = (extremes.sum(axis=0) > 0) & (variances > 1e-10 * np.diag(gram)[width:] / reader.n_cells)
     scales = np.sqrt(np.where(usable, variances, 1))
-    standardiser = Standardiser(centred, Adjustment(centred.baseline, coefficients, scales), usable)
-    sample = np.vstack(ordered_map(standardiser, list(sampled.pieces()), n_jobs=plan.n_jobs))
+    standardiser = Standardiser(centre, Adjustment(baseline, coefficients, scales), usable)
     correlations = (covariance + covariance.T) / 2 * np.outer(usable / scales, usable / scales)
     shares = np.zeros(len(usable))
-    if (depth := centred.baseline.depth) is not None:
+    if (depth := baseline.depth) is not None:
         shares = (depth.rates * depth.precisions)[0, reader.genes] / depth.information()[0]
-    order = rng.permutation(len(sample))
-    shuffled = np.asfortranarray(sample[order]), sampled, sampled.rows[order]
+    order, sample = rng.permutation(len(sampled.rows)), np.empty((len(sampled.rows), len(usable)), order="F")
+
+    def fill(run: slice) -> None:
+        sample[run] = standardiser(sampled.take(order[run]))
+
+    ordered_map(fill, spans(len(sample), _CACHED_CELLS), n_jobs=plan.n_jobs)
+    kinds = reader.are_counts, sparse_genes(reader, sampled.values[:, reader.genes])
     return Cells(
-        reader,
-        standardiser,
-        rank - 1,
-        correlations,
-        *shuffled,
-        reader.are_counts,
-        sparse_genes(reader, sampled.values[:, reader.genes]),
-        shares,
+        reader, standardiser, rank - 1, correlations, sample, sampled, sampled.rows[order], *kinds, shares
     )
 
 
@@ -169,11 +163,11 @@ def _fit_baseline(reader: Reader, sampled: Block) -> Baseline:
     return Baseline(depth.rates[:, reader.genes], np.array([*knots, place_knots(depths)]), depth)
 
 
-def _block_sums(centred: _Centred, block: Block) -> tuple[Floats, Floats]:
+def _block_sums(centre: _Centring, block: Block) -> tuple[Floats, Floats]:
     """Return the Gram matrix of the design and the centred values, and each gene's extremes."""
 
     def sums(piece: Block) -> tuple[Floats, Floats]:
-        values, design, extremes = centred(piece)
+        values, design, extremes = centre(piece)
         both = np.hstack([design, values])
         return both.T @ both, extremes
 

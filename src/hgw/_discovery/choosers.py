@@ -23,6 +23,7 @@ Rule: TypeAlias = str | Callable[[pd.DataFrame], Any]
 # A new gene is tried on the quadratic level only if its product explains this share of the least effect.
 # The check for outliers will ask for twice as much, of all its terms together.
 _WORTH_FITTING = 0.25
+_RIVALS = 10  # the screened candidates that a linear path shows beside the ancestors: the most activated
 
 
 class Published:
@@ -137,7 +138,12 @@ class Calibrated:
         level, ancestors = choice.level or levels[0], selection.ancestors if selection else {}
         path, row, shares = [], None, dict.fromkeys(ancestors, np.nan)
         if target.search.with_paths:
-            path = target.path(level, units, choice.compared.get(level.name), list(ancestors))
+            first = choice.compared.get(level.name)
+            if first is None and level.is_linear and len(units) < len(target.units):
+                step = target.step(target.matrices(level), units)
+                rivals = [units[place] for place in np.argsort(-step.activations, kind="stable")]
+                units = [*ancestors, *[unit for unit in rivals if unit not in ancestors][:_RIVALS]]
+            path = target.path(level, units, first, list(ancestors))
         if path and ancestors:
             row = len(path) - len(ancestors)
             shares = dict(zip(path[row].units, path[row].activations.tolist(), strict=True))

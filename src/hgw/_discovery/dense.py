@@ -7,6 +7,7 @@ before it, and a level or an ancestor counts only where it makes those forecasts
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
@@ -17,7 +18,7 @@ from hgw._discovery.pruning import SMALLEST_EIGENVALUE, Spectrum
 from hgw._discovery.selection import EXACT, Ancestor, Cutoffs, Selection, robust_test
 from hgw._execution.pool import spans
 
-_CACHED_ROWS = 64  # of a kernel matrix, computed at a time
+_CACHED_ROWS = 100  # of a kernel matrix, computed at a time
 MOST_UNITS = 8
 """A smooth function of more variables than this cannot be learned from a few thousand cells."""
 _FIRST_RATIO = 0.1  # gamma over the flexible terms' variance, where the search for it starts
@@ -36,22 +37,16 @@ class Matrices:
         self.level, self.values = level, values
         self._factors: dict[tuple[float, int], Floats] = {}
 
-    def flexible(self, genes: list[int]) -> Floats:
-        """Return the sum of the terms that are not polynomial."""
-        first, *others = (self._term(mode, genes) for mode in self.level.flexible)
-        return sum(others, first)
-
-    def whole(self, genes: list[int]) -> Floats:
-        """Return the kernel."""
-        matrix = self.flexible(genes)
-        self.add_polynomial(matrix, genes)
-        return matrix
-
-    def add_polynomial(self, matrix: Floats, genes: list[int]) -> None:
-        """Add the constant, linear and quadratic terms."""
-        x = self.values[:, genes]
+    def whole(self, genes: list[int]) -> tuple[Floats, float]:
+        """Return the kernel, and the variance of its terms that are not polynomial."""
+        x, matrix = (
+            self.values[:, genes],
+            reduce(np.add, (self._term(mode, genes) for mode in self.level.flexible)),
+        )
+        variance = max(float(matrix.diagonal().mean()), EXACT)
         for rows in spans(len(x), _CACHED_ROWS):
             matrix[rows] += self.level.polynomial(x[rows], x)
+        return matrix, variance
 
     def energy_lost(self, units: list[Unit], dual: Floats) -> Floats:
         """Return `a . (K - K without the unit) a` for each unit."""
@@ -98,7 +93,7 @@ class DenseRegression:
 
     def __init__(self, matrices: Matrices, target: int, units: list[Unit]) -> None:
         self.units, self._matrices = units, matrices
-        eigenvalues, self._vectors = np.linalg.eigh(matrices.whole(genes_of(units)))
+        eigenvalues, self._vectors = np.linalg.eigh(matrices.whole(genes_of(units))[0])
         if eigenvalues[0] < -1e-6 * eigenvalues[-1]:
             raise _indefinite(matrices.level)
         self._eigenvalues = np.maximum(eigenvalues, 0)
@@ -148,9 +143,7 @@ def _loss(errors: Floats) -> float:
 
 def _tuned(matrices: Matrices, y: Floats, genes: list[int], ratio: float) -> tuple[Floats, float, float]:
     """Return the kernel, and the best gamma as such and as a ratio, searched by decades from `ratio`."""
-    matrix = matrices.flexible(genes)
-    variance = max(float(matrix.diagonal().mean()), EXACT)
-    matrices.add_polynomial(matrix, genes)
+    matrix, variance = matrices.whole(genes)
     # The noise variance does not depend on the number of cells, and half of them cost an eighth.
     size = max(_FEWEST_TUNING_CELLS, len(y) // 2)
 
@@ -180,7 +173,7 @@ def fit_dual(matrices: Matrices, target: int, genes: list[int], gamma: float | N
     if gamma is None:
         matrix, gamma, _ = _tuned(matrices, y, genes, _FIRST_RATIO)
     else:
-        matrix = matrices.whole(genes)
+        matrix, _ = matrices.whole(genes)
     return cho_solve((factorise(matrix, gamma, matrices.level), True), y, check_finite=False)
 
 

@@ -15,7 +15,7 @@ from hgw._discovery.plan import Candidates, Finding, Link, Plan
 from hgw._discovery.reader import Reader
 from hgw._discovery.scores import pair_scores, with_edges
 from hgw._discovery.search import find_ancestors
-from hgw._discovery.tissue import Sample, Tissue, cells_within_surroundings, plain_cells
+from hgw._discovery.tissue import Tissue, cells_within_surroundings, plain_cells
 from hgw._execution.pool import ordered_map, ordered_results
 
 _VALUES_FOR_THREADS = 50_000  # cells x genes; a smaller polynomial fit runs on one thread
@@ -67,8 +67,8 @@ def discover_groups(
             if neighborhoods is not None:
                 found[group] = _between_cells(neighborhoods, reader, own, question)
             elif tissue.removes_surroundings:
-                cells, sample = cells_within_surroundings(reader, tissue, own, len(readers))
-                local = _discover(cells, sample, own, question)
+                cells, measure = cells_within_surroundings(reader, tissue, own, len(readers))
+                local = _discover(cells, measure, own, question)
                 found[group] = replace(local, predictor=_plain_predictor(reader, own, local.findings))
             else:
                 found[group] = _discover(*plain_cells(reader, tissue, own), own, question)
@@ -80,19 +80,18 @@ def discover_groups(
     return found
 
 
-def _discover(cells: Cells, sample: Sample, plan: Plan, question: Question) -> Discovery:
+def _discover(cells: Cells, measure: Measure, plan: Plan, question: Question) -> Discovery:
     """Find each target's ancestors, describe them, and see how often random halves of the cells find the same."""
     allowed = question.allowed & np.outer(cells.usable, cells.usable)
     is_small = cells.n_cells * len(allowed) < _VALUES_FOR_THREADS
     is_polynomial = not any(level.flexible for level in plan.levels)
     own = replace(plan, n_jobs=1) if is_small and is_polynomial else plan  # threads would wait for the GIL
     findings = _both_stages(cells, own, question, with_paths=True)
-    predictor, measure = fit_predictor(cells, own, findings), Measure(sample.values, sample.replicates)
-    typed = None if sample.within_types is None else Measure(sample.within_types)
+    predictor = fit_predictor(cells, own, findings)
 
     def described(finding: Finding) -> Finding:
         model = predictor.models.get(finding.target)
-        return finding if model is None else measure.describe(finding, model, predictor.support, typed)
+        return finding if model is None else measure.describe(finding, model, predictor.support)
 
     findings = ordered_map(described, findings, n_jobs=own.n_jobs, progress="Describing edges")
     scores = with_edges(pair_scores(cells, allowed, question.targets, own.n_jobs), findings)
@@ -116,16 +115,16 @@ def _discover(cells: Cells, sample: Sample, plan: Plan, question: Question) -> D
 
 
 def _between_cells(neighborhoods: Neighborhoods, reader: Reader, plan: Plan, question: Question) -> Discovery:
-    cells, sample = neighborhoods.cells(reader.all_rows())
+    cells, measure = neighborhoods.cells(reader.all_rows())
     plan = replace(plan, sample_size=cells.n_cells)
-    found = _discover(cells, sample, plan, replace(question, allowed=with_own_genes(question.allowed)))
+    found = _discover(cells, measure, plan, replace(question, allowed=with_own_genes(question.allowed)))
     n_genes = len(reader.genes)
     return replace(
         found,
         usable=found.usable[:n_genes],
         first_copies=found.first_copies[:n_genes],
         findings=[
-            between_cells(finding, found.measure, cells.correlations, neighborhoods.coexpression)
+            between_cells(finding, measure, cells.correlations, neighborhoods.coexpression)
             for finding in found.findings
         ],
         scores=found.scores[n_genes:, :n_genes] * question.allowed,

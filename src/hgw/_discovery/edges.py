@@ -49,9 +49,13 @@ class Strengths(NamedTuple):
 
 
 class Measure:
-    """Measures edges on one sample of cells."""
+    """Measures edges on one sample of cells x genes, as the search saw them."""
 
-    def __init__(self, values: Values, replicates: Indices | None = None) -> None:
+    def __init__(
+        self, values: Values, replicates: Indices | None = None, within_types: Values | None = None
+    ) -> None:
+        """`within_types` has the same cells, in any order and in the same units, once their types are taken out."""
+        self._typed = None if within_types is None else Measure(within_types)
         self.has_replicates = replicates is not None
         replicates = np.zeros(len(values), np.intp) if replicates is None else replicates
         self.replicates, self.sizes = np.unique(replicates, return_counts=True)
@@ -89,11 +93,8 @@ class Measure:
             gram[-1, places] / n_cells,
         )
 
-    def describe(self, finding: Finding, model: Model, support: Floats, typed: "Measure | None") -> Finding:
-        """Return the finding with each link's sign, term, share within types and recurrence.
-
-        `typed` measures the same cells once their types are taken out.
-        """
+    def describe(self, finding: Finding, model: Model, support: Floats) -> Finding:
+        """Return the finding with each link's sign, term, share within types and recurrence."""
         probed = self._genes[model.sources, :: 1 + self._genes.shape[1] // _PROBED_CELLS].T.astype(np.float64)
         signs = _signs(model, probed, support[:, model.sources])
         terms = [
@@ -102,8 +103,8 @@ class Measure:
         ]
         mixed = self.strengths(finding.target, terms, finding.sources)
         overall, by_replicate, shares = mixed.overall, mixed.by_replicate, np.full(len(terms), np.nan)
-        if typed is not None:
-            within = typed.strengths(finding.target, terms, finding.sources)
+        if self._typed is not None:
+            within = self._typed.strengths(finding.target, terms, finding.sources)
             # The other ancestors may have taken most of what the types add, so each pair is also seen alone.
             is_clear = np.sign(overall) * [overall, mixed.alone] * np.sqrt(self.sizes.sum()) > _CARRIES
             covariances = np.where(is_clear, [mixed.covariances, mixed.covariances_alone], np.nan)

@@ -15,7 +15,7 @@ from hgw._discovery.edges import Measure
 from hgw._discovery.plan import Finding, Link, Plan, Term
 from hgw._discovery.reader import Reader
 from hgw._discovery.surroundings import Expectation, Nearest, Residuals, correlations, indicators
-from hgw._discovery.tissue import LoadedCells, Sample, Tissue, standardise_residuals
+from hgw._discovery.tissue import LoadedCells, Tissue, standardise_residuals
 from hgw._hypergraph.graph import GAP
 
 # The neighbours of a cell, and the cells out to which its background reaches: one and three hops on a Voronoi graph.
@@ -61,7 +61,7 @@ class Neighborhoods:
         types = indicators(mixed.types)
         self._types = sparse.hstack([types, near @ types, nearest.matrix(background) @ types], format="csr")
 
-    def cells(self, rows: Indices) -> tuple[Cells, Sample]:
+    def cells(self, rows: Indices) -> tuple[Cells, Measure]:
         """Return these cells, with their own genes first and then those of their neighbours."""
         kept = np.flatnonzero(np.isin(self._rows, rows))
         require_cells(len(kept))
@@ -77,7 +77,7 @@ class Neighborhoods:
         # The values were bent, so no edge rests on outliers.
         cells = replace(cells, n_spent=cells.n_spent + basis.shape[1], is_sparse=np.ones_like(cells.usable))
         require_cells(cells.n_cells - cells.n_spent)
-        return cells, Sample(values, self._tissue.replicates_of(self._rows[kept]))
+        return cells, Measure(values, self._tissue.replicates_of(self._rows[kept]))
 
 
 def _mean_of_neighbors(nearest: Nearest) -> sparse.csr_array:

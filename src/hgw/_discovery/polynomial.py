@@ -13,12 +13,11 @@ from hgw._discovery.kernels import Level
 from hgw._discovery.pruning import SMALLEST_EIGENVALUE, Spectrum
 from hgw._discovery.reader import Block
 from hgw._execution.memory import require_memory
-from hgw._execution.pool import count_workers, spans
+from hgw._execution.pool import count_workers
 
 ONE = -1
 """The factor that stands for the constant: a monomial is a pair of factors, so (ONE, j) is gene j alone."""
-_CACHED_CELLS = 1024
-_VALUES_A_PASS = 2**22
+_VALUES_A_PASS = 2**22  # of the Gram matrices that one pass over the cells sums
 
 
 def monomials(genes: Sequence[int], *, linear: bool = True, quadratic: bool = True) -> Indices:
@@ -112,9 +111,8 @@ def _block_grams(standardiser: Standardiser, pools: list[Indices], block: Block)
     for piece in block.pieces():
         values = np.asfortranarray(standardiser(piece))
         for terms, gram in zip(pools, grams, strict=True):
-            for run in spans(len(values), _CACHED_CELLS):
-                features = evaluate(terms, values[run])
-                gram += features @ features.T
+            features = evaluate(terms, values)
+            gram += features @ features.T
     return grams
 
 

@@ -29,12 +29,14 @@ class Block:
     rows: Indices
     """The cells' places among all."""
 
+    def take(self, rows: Rows) -> "Block":
+        """Keep these cells."""
+        return Block(self.values[rows], self.covariates.take(rows), self.rows[rows])
+
     def pieces(self) -> Iterator["Block"]:
         """Yield runs of these cells that are small enough to work on as dense float64."""
         runs = spans(len(self.rows), _CELLS_A_PIECE)
-        for run in runs:
-            values = self.values if len(runs) == 1 else self.values[run]  # slicing copies a sparse array
-            yield Block(values, self.covariates.take(run), self.rows[run])
+        return iter([self]) if len(runs) == 1 else map(self.take, runs)  # slicing copies a sparse array
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ class Screen:
         best = np.argsort(-np.abs(covariances) / norms[first, second], kind="stable")[:most]
         first, second, covariances = first[best], second[best], covariances[best]
         # As in the robust test, a product counts for less where it is large in the same cells as the noise.
-        sandwiches = len(residual) * (products[best] - means[first, second, None]) ** 2 @ residual**2
+        sandwiches = (products[best] - means[first, second, None]) ** 2 @ residual**2 * len(residual)
         return np.column_stack([first, second]), covariances**2 / np.maximum(
             norms[first, second] ** 2, sandwiches
         )

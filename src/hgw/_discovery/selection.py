@@ -127,15 +127,11 @@ class LeastSquares:
         self.squares = max(0, gram[-1, -1] - moments @ self._weights) + EXACT * gram[0, 0]
         self.freedom = max(1, n_free - len(scaled))
         self.variance = self.squares / self.freedom
-
-    @property
-    def coefficients(self) -> Floats:
-        """What multiplies each term."""
-        return self._weights / self._norms
+        self.coefficients = self._weights / self._norms
 
     @property
     def covariance(self) -> Floats:
-        """That of the coefficients."""
+        """Terms x terms: the covariance of the coefficients."""
         return self.variance * self._inverse / np.outer(self._norms, self._norms)
 
     def added_by(self, terms: Mask) -> Floats:
@@ -143,19 +139,19 @@ class LeastSquares:
         own = self._inverse[:, terms]
         return own @ np.linalg.solve(own[terms], self._weights[terms]) / self._norms
 
-    def costs(self, groups: Mask) -> Floats:
-        """Return the rise in the residual sum of squares from leaving out each row's terms."""
-        sizes, costs = groups.sum(axis=1), np.empty(len(groups))
-        for size in set(sizes.tolist()):
+    def tests(self, groups: Mask) -> tuple[Floats, Floats, Floats]:
+        """Return the F statistic, its p-value and the adjusted partial R^2 of each row's terms."""
+        # A row's cost is the rise in the residual sum of squares from leaving out its terms.
+        sizes, costs = (
+            groups.sum(axis=1),
+            (self._weights**2 / self._inverse.diagonal())[groups.argmax(axis=1)],
+        )
+        for size in set(sizes.tolist()) - {1}:
             places = np.nonzero(groups[sizes == size])[1].reshape(-1, size)
             weights = self._weights[places][:, :, None]
             blocks = self._inverse[places[:, :, None], places[:, None, :]]
             costs[sizes == size] = (weights * np.linalg.solve(blocks, weights)).sum(axis=(1, 2))
-        return np.maximum(costs, 0)
-
-    def tests(self, groups: Mask) -> tuple[Floats, Floats, Floats]:
-        """Return the F statistic, its p-value and the adjusted partial R^2 of each row's terms."""
-        sizes, costs = groups.sum(axis=1), self.costs(groups)
+        costs = np.maximum(costs, 0)
         statistics = costs / sizes / self.variance
         effects = 1 - self.variance * (self.freedom + sizes) / (self.squares + costs)
         return statistics, fdtrc(sizes, self.freedom, statistics), effects

@@ -12,6 +12,7 @@ from hgw._discovery.adjustment import Covariates, dense_columns
 from hgw._discovery.arrays import Floats, Indices, Mask, Values, members_of
 from hgw._discovery.cell_types import find_states
 from hgw._discovery.cells import Cells, require_cells, sparse_genes, standardise
+from hgw._discovery.edges import Measure
 from hgw._discovery.plan import Plan
 from hgw._discovery.reader import Block, Reader
 from hgw._discovery.surroundings import N_SURROUNDING, Expectation, Nearest, Residuals
@@ -77,18 +78,7 @@ class Tissue:
             yield from np.split(ordered, range(size, len(ordered), size))
 
 
-@dataclass(frozen=True)
-class Sample:
-    """The cells in memory on which edges are described."""
-
-    values: Values
-    """As the search saw them."""
-    replicates: Indices | None
-    within_types: Values | None = None
-    """The same cells, in any order and in the same units, once their types are taken out too."""
-
-
-def plain_cells(reader: Reader, tissue: Tissue, plan: Plan) -> tuple[Cells, Sample]:
+def plain_cells(reader: Reader, tissue: Tissue, plan: Plan) -> tuple[Cells, Measure]:
     """Take each cell on its own."""
     cells = standardise(reader, plan)
     values = _genes_and_pools(reader.genes, reader.are_counts, cells.sampled)
@@ -97,12 +87,12 @@ def plain_cells(reader: Reader, tissue: Tissue, plan: Plan) -> tuple[Cells, Samp
     has_depth = typed.expectation.shows_depth()
     within = typed.residuals(has_depth).in_units_of(loaded.residuals(has_depth))
     replicates = tissue.replicates_of(cells.sample_rows)
-    return cells, Sample(cells.sample.astype(np.float32), replicates, within)
+    return cells, Measure(cells.sample.astype(np.float32), replicates, within)
 
 
 def cells_within_surroundings(
     reader: Reader, tissue: Tissue, plan: Plan, n_groups: int
-) -> tuple[Cells, Sample]:
+) -> tuple[Cells, Measure]:
     """Take from each cell what it shares with its donor, its section and the cells around it."""
     mixed = LoadedCells.sample(reader, tissue, plan, n_groups)
     typed = mixed.within_types()
@@ -117,7 +107,9 @@ def cells_within_surroundings(
     residuals, left = ordered_map(lambda one: one.residuals(has_depth), [mixed, typed], n_jobs=plan.n_jobs)
     cells, values = standardise_residuals(residuals, mixed.covariates, reader.are_counts, plan)
     within = left.in_units_of(residuals)
-    return replace(cells, is_sparse=mixed.is_sparse), Sample(values, tissue.replicates_of(mixed.rows), within)
+    return replace(cells, is_sparse=mixed.is_sparse), Measure(
+        values, tissue.replicates_of(mixed.rows), within
+    )
 
 
 class LoadedCells:

@@ -24,20 +24,14 @@ _COLUMNS = {
     "constant_genes": "gene",
     "duplicate_genes": "gene same_as",
 }
-_FLOATS = (*MEASURES, "activation", "effect", "pvalue", "stability", "increment", "within_types")
-_INTEGERS = (
-    "hyperedge",
-    "stage",
-    "n_ancestors",
-    "n_candidates",
-    "n_cells",
-    "step",
-    "sign",
-    "n_recurring",
-    "n_replicates",
-)
-_FLAGS = ("chosen", "mutual", "spillover")
-_TYPES = dict.fromkeys(_FLOATS, float) | dict.fromkeys(_INTEGERS, int) | dict.fromkeys(_FLAGS, bool)
+_TYPES = {
+    **dict.fromkeys(
+        [*MEASURES, "activation", "effect", "pvalue", "stability", "increment", "within_types"], float
+    ),
+    **dict.fromkeys(["n_ancestors", "n_candidates", "n_cells", "n_recurring", "n_replicates"], int),
+    **dict.fromkeys(["hyperedge", "stage", "step", "sign"], int),
+    **dict.fromkeys(["chosen", "mutual", "spillover"], bool),
+}
 
 
 def tabulate(

@@ -20,7 +20,15 @@ _AMBIGUOUS_CELLS = 0.06
 # Genes add up to a fixed total if a sum with positive weights has under this share of the variance of a free one.
 _FIXED_SUM = 0.1
 _EXACT_SUM = 1e-4  # the same for a few genes, which may well be correlated that strongly
-# That is looked for in panels of these sizes. A few variables may truly add up, and many hardly feel a total.
+# In such a sum this share of the genes have a clear weight, given as a share of the largest. A rare gene's weight is
+# so small that noise can turn it, but not by more than the last share.
+_SUMMED_GENES = 0.8
+_CLEAR_WEIGHT = 0.02
+_TURNED_WEIGHT = 0.1
+# With fewer cells than this, in all or for each gene, chance alone makes some sum of the genes nearly constant.
+_FEWEST_SUMMED_CELLS = 100
+_CELLS_A_SUMMED_GENE = 3
+# A sum is looked for in panels of these sizes. A few variables may truly add up, and many hardly feel a total.
 _FEWEST_SUMMED = 6
 _MOST_SUMMED = 300
 # Two genes with a share s of such a sum correlate by about -s. At this share, and given 30 other genes, that
@@ -29,7 +37,7 @@ _HARMFUL_SHARE = 0.04
 # Scaled counts show in their zeros: a gene has this share of cells at its lowest value, and then a gap of this share
 # of the way to the median of the others. Intensities come arbitrarily close to zero.
 _ZEROS = 0.1
-_GAP = 0.15
+_ABOVE_ZEROS = 0.15
 # Counts that were never normalised also repeat: a gene has fewer distinct values than this share of the cells.
 _DISTINCT = 0.1
 _WAY_OUT = "Give the counts, with `layer`; or pass `remove_depth=False` to analyse the values as they are."
@@ -114,7 +122,7 @@ def _are_scaled_counts(block: Any) -> bool:
         above = gene[gene > gene.min()] - gene.min()
         if len(above) and np.ptp(above):
             has_zeros = len(above) < (1 - _ZEROS) * len(gene)
-            has_gap = above.min() > _GAP * np.median(above)
+            has_gap = above.min() > _ABOVE_ZEROS * np.median(above)
             verdicts.append((has_zeros and has_gap) or len(np.unique(gene)) < _DISTINCT * len(gene))
     return len(verdicts) >= _FEWEST_SUMMED and bool(np.mean(verdicts) > 0.5)
 
@@ -126,11 +134,11 @@ def _largest_share_of_fixed_sum(block: Any, fewest_genes: int) -> float:
     values = block.toarray()
     values = values[:, np.ptp(values, axis=0) > 0]
     n_cells, n_genes = values.shape
-    if n_genes < fewest_genes or n_cells < max(100, 3 * n_genes):
+    if n_genes < fewest_genes or n_cells < max(_FEWEST_SUMMED_CELLS, _CELLS_A_SUMMED_GENE * n_genes):
         return 0.0
     variances, axes = np.linalg.eigh(np.corrcoef(values.T))
     weights = axes[:, 0] * np.sign(axes[:, 0].sum())
-    # A rare gene's weight is so small that noise can turn it.
-    is_sum = np.mean(weights > 0.02 * weights.max()) > 0.8 and weights.min() > -0.1 * weights.max()
+    shares = weights / weights.max()
+    is_sum = np.mean(shares > _CLEAR_WEIGHT) > _SUMMED_GENES and shares.min() > -_TURNED_WEIGHT
     bound = _FIXED_SUM if n_genes >= _FEWEST_SUMMED else _EXACT_SUM
     return float(weights.max() ** 2) if is_sum and variances[0] < bound else 0.0
