@@ -54,7 +54,7 @@ class Neighborhoods:
         own = typed.residuals(has_depth)
         bent = _BEND * np.arcsinh(own.in_units_of(own) / _BEND)
         # Bending lowers a sparse gene's mean where it is common, so the background is taken out once more.
-        expectation = Expectation(bent, mixed.covariates, are_counts=False)
+        expectation = Expectation(bent, mixed.covariates, plan.n_jobs, are_counts=False)
         expectation.follow_nearest(nearest, background)
         self._own = replace(own, values=expectation.departures())
         self._near = near @ self._own.in_units_of(self._own)

@@ -7,7 +7,6 @@ the cells around it show, and CHD sees only the cell's departure from that: the 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -23,6 +22,7 @@ from hgw._discovery.adjustment import (
     weigh_genes,
 )
 from hgw._discovery.arrays import Floats, Indices, Values, members_of, orthonormal, ratio
+from hgw._execution.pool import ordered_map, spans
 
 Summing: TypeAlias = Callable[[Values], Values]
 """Gives each cell the sum over some other cells."""
@@ -41,6 +41,7 @@ _TOGETHER = 0.2
 _WEIGHING_CELLS = 10_000
 # Groups with fewer cells are weighed together: their variances would be off by more than a tenth.
 _FEWEST_WEIGHING_CELLS = 200
+_CACHED_GENES = 32  # that follow their surroundings in one task
 
 
 @dataclass(frozen=True)
@@ -99,24 +100,19 @@ def indicators(codes: Indices) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(codes), np.float32), (np.arange(len(codes)), places)))
 
 
-def _sum_of_group(members: sparse.csr_array, values: Values) -> Values:
-    sums = members @ (members.T @ values)
-    sums -= values
-    return sums
-
-
 class Expectation:
     """Each gene's expected value in each cell, which is refined by one kind of surroundings after another."""
 
-    def __init__(self, values: Values, covariates: Covariates, *, are_counts: bool) -> None:
-        self._values, self._are_counts = values, are_counts
+    def __init__(
+        self, values: Values, covariates: Covariates, n_jobs: int | None, *, are_counts: bool
+    ) -> None:
+        self._values, self._n_jobs, self._are_counts = values, n_jobs, are_counts
         totals = values.sum(axis=1, keepdims=True)
         has_counts = are_counts and totals.any()
         # An empty cell counts as a very shallow one.
         self._sizes = np.maximum(totals / totals.mean(), 1e-3) if has_counts else np.ones_like(totals)
-        self._expected = self._sizes * (values.sum(axis=0, dtype=np.float64) / self._sizes.sum()).astype(
-            values.dtype
-        )
+        means = values.sum(axis=0, dtype=np.float64) / self._sizes.sum()
+        self._expected = self._sizes * means.astype(values.dtype)
         if covariates.numbers.size:
             numeric = Covariates(covariates.numbers, covariates.codes[:, :0], ())
             knots = np.array([place_knots(column) for column in covariates.numbers.T])
@@ -130,7 +126,8 @@ class Expectation:
     def follow_groups(self, codes: Indices) -> None:
         """Move each cell's expectation towards what the other cells of its group show."""
         if np.ptp(codes):
-            self._follow(*[partial(_sum_of_group, indicators(codes))] * 2)
+            members = indicators(codes)
+            self._follow(*2 * [lambda values: members @ (members.T @ values) - values])
 
     def follow_nearest(self, nearest: Nearest, ranks: slice) -> None:
         """Move each cell's expectation towards what the cells of these ranks around it show."""
@@ -142,18 +139,24 @@ class Expectation:
         This is the best linear prediction of a random effect. A gene without any pattern stays as it is, so
         that its neighbours add no noise to it. For counts, the effect multiplies the expectation.
         """
-        weights = self._expected if self._are_counts else self._sizes
-        residuals = self.departures()
-        around, weights_around = sum_residuals(residuals), np.maximum(sum_weights(weights), 0)
-        shared = np.maximum(ratio(_dots(residuals, around), _dots(weights, weights_around)), 0)
-        squares = _dots(residuals, residuals)
-        noise = np.maximum(squares - shared * _dots(weights, weights), _LEAST_NOISE * squares)
-        prior = ratio(noise, shared * weights.sum(axis=0, dtype=np.float64))
-        around *= weights
-        around /= weights_around + np.where(shared > 0, np.clip(prior, 1e-6, 1e30), np.inf).astype(
-            around.dtype
-        )
-        self._expected = np.add(around, self._expected, out=around)
+        moved = np.empty_like(self._expected)
+
+        def move(genes: slice) -> None:
+            expected = np.ascontiguousarray(self._expected[:, genes])
+            weights, residuals = (
+                expected if self._are_counts else self._sizes,
+                self._values[:, genes] - expected,
+            )
+            around, weights_around = sum_residuals(residuals), np.maximum(sum_weights(weights), 0)
+            shared = np.maximum(ratio(_dots(residuals, around), _dots(weights, weights_around)), 0)
+            squares = _dots(residuals, residuals)
+            noise = np.maximum(squares - shared * _dots(weights, weights), _LEAST_NOISE * squares)
+            prior = ratio(noise, shared * weights.sum(axis=0, dtype=np.float64))
+            prior = np.where(shared > 0, np.clip(prior, 1e-6, 1e30), np.inf).astype(around.dtype)
+            moved[:, genes] = expected + around * weights / (weights_around + prior)
+
+        ordered_map(move, spans(moved.shape[1], _CACHED_GENES), n_jobs=self._n_jobs)
+        self._expected = moved
 
     def departures(self) -> Values:
         """Return the values less their expectation."""
@@ -172,25 +175,23 @@ class Expectation:
 
         Each of the `groups` weighs the genes in its own way, since a gene may be steady in one and not in another.
         """
-        counts, no_shares = self._values, np.zeros(self._values.shape[1])
+        counts, shares = self._values, np.zeros(self._values.shape[1])
         if not self._are_counts:  # the mean stays, so that equations are on the scale of the values
-            return Residuals(self.departures() + counts.mean(axis=0), None, no_shares)
+            return Residuals(self.departures() + counts.mean(axis=0), None, shares)
         rates = np.maximum(self._expected, 0)
         rates /= self._sizes
         if not has_depth:
-            return Residuals(counts - rates, None, no_shares)
+            return Residuals(counts - rates, None, shares)
         _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         information, totals = np.empty((2, len(counts)), np.float32)
-        shares = no_shares
         for rows in members_of(np.where(sizes[groups] < _FEWEST_WEIGHING_CELLS, -1, groups)):
             some = rows[:: 1 + min(len(counts) // _WEIGHING_CELLS, len(rows) // (5 * _FEWEST_WEIGHING_CELLS))]
             precisions = _weigh_modules(counts[some], rates[some])
             own = rows if len(rows) < len(counts) else slice(None)  # spares a copy
             information[own] = np.maximum(rates[own] @ precisions, LEAST_INFORMATION)
             totals[own] = counts[own] @ precisions
-            shares += (
-                rates[some].mean(axis=0) * precisions / information[some].mean() * len(rows) / len(counts)
-            )
+            own_shares = rates[some].mean(axis=0) * precisions / information[some].mean()
+            shares += own_shares * len(rows) / len(counts)
         depths = totals / information
         # As for cells without surroundings, drawing the depth keeps its error from tying the genes together.
         drawn = depths + rng.standard_normal(len(depths), np.float32) * np.sqrt(depths / information)

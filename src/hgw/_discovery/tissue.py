@@ -98,11 +98,8 @@ def cells_within_surroundings(
     typed = mixed.within_types()
     if tissue.points is not None:
         nearest = Nearest.find(tissue.points[mixed.rows], mixed.sections, N_SURROUNDING)
-        ordered_map(
-            lambda one: one.expectation.follow_nearest(nearest, slice(None)),
-            [mixed, typed],
-            n_jobs=plan.n_jobs,
-        )
+        for loaded in (mixed, typed):
+            loaded.expectation.follow_nearest(nearest, slice(None))
     has_depth = typed.expectation.shows_depth()  # types and regions could hide it
     residuals, left = ordered_map(lambda one: one.residuals(has_depth), [mixed, typed], n_jobs=plan.n_jobs)
     cells, values = standardise_residuals(residuals, mixed.covariates, reader.are_counts, plan)
@@ -120,7 +117,7 @@ class LoadedCells:
         self._varies = np.ptp(values[:, : len(reader.genes)], axis=0) > 0
         self.is_sparse = sparse_genes(reader, values[:, : len(reader.genes)])
         self.covariates, self.sections = reader.covariates.take(self.rows), tissue.sections[self.rows]
-        self.expectation = Expectation(values, self.covariates, are_counts=reader.are_counts)
+        self.expectation = Expectation(values, self.covariates, plan.n_jobs, are_counts=reader.are_counts)
         for codes in self.covariates.codes.T:
             self.expectation.follow_groups(codes)
         if tissue.removes_surroundings:
@@ -177,8 +174,6 @@ def standardise_residuals(
         numbers = np.column_stack([covariates.numbers, np.sqrt(residuals.depths)])
         covariates = replace(covariates, numbers=numbers)
     cells = standardise(Reader.of_array(residuals.values, covariates), plan)
-    blocks = cells.reader.map(
-        lambda block: cells.standardiser(block).astype(np.float32), n_jobs=plan.n_jobs, progress="Scaling"
-    )
-    values = np.vstack(list(blocks))
+    blocks = cells.reader.map(cells.standardiser, n_jobs=plan.n_jobs, progress="Scaling")
+    values = np.vstack([block.astype(np.float32) for block in blocks])
     return replace(cells, are_counts=are_counts, depth_shares=residuals.depth_shares), values
