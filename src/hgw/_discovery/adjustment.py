@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.interpolate import BSpline
 
 from hgw._discovery.arrays import Floats, Indices, ratio
 
@@ -150,8 +151,6 @@ def _curves(values: Floats, knots: Floats) -> Floats:
     knots = np.unique(knots)
     if len(knots) < 3:
         return (values[:, None] - knots[0]) / (np.ptp(knots) or 1)
-    from scipy.interpolate import BSpline
-
     inside = np.clip(values, knots[0], knots[-1])
     return BSpline.design_matrix(inside, np.pad(knots, 3, "edge"), 3).toarray()
 

@@ -57,7 +57,7 @@ def winsorised(values: Values) -> Any:
 
 
 def cholesky(matrix: Values, ridge: Values | float) -> Values:
-    """Return the Cholesky factor of a symmetric matrix with a `ridge` on its diagonal, in the lower triangle."""
+    """Return the Cholesky factor of `matrix + ridge I` in the lower triangle, reading only the upper one."""
     lower = np.array(matrix.T, order="F")
     np.fill_diagonal(lower, matrix.diagonal() + ridge)
     size, failure = byref(c_int(len(lower))), c_int()

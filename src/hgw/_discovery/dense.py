@@ -39,10 +39,8 @@ class Matrices:
 
     def whole(self, genes: list[int]) -> tuple[Floats, float]:
         """Return the kernel, and the variance of its terms that are not polynomial."""
-        x, matrix = (
-            self.values[:, genes],
-            reduce(np.add, (self._term(mode, genes) for mode in self.level.flexible)),
-        )
+        x = self.values[:, genes]
+        matrix = reduce(np.add, (self._term(mode, genes) for mode in self.level.flexible))
         variance = max(float(matrix.diagonal().mean()), EXACT)
         for rows in spans(len(x), _CACHED_ROWS):
             matrix[rows] += self.level.polynomial(x[rows], x)
@@ -179,7 +177,7 @@ def fit_dual(matrices: Matrices, target: int, genes: list[int], gamma: float | N
 
 def _structure_left(level: Level, values: Floats, residual: Floats) -> float:
     """Return the p-value for the flexible terms of these cells x genes forecasting what a simpler level has left."""
-    # Gamma is so large here that single precision is enough.
+    # Gamma is so large here that single precision is enough. The factorisation reads only the upper triangle.
     values, tamed = values.astype(np.float32), winsorised(residual).astype(np.float32)
     matrix = np.zeros((len(values),) * 2, np.float32)
     for rows in spans(len(values), _CACHED_ROWS):

@@ -41,11 +41,10 @@ class Strengths(NamedTuple):
     overall: Floats
     by_replicate: Floats
     """Replicates x terms; NaN where the cells are too few."""
-    covariances: Floats
-    """The partial covariances behind `overall`."""
     alone: Floats
     """The plain correlations, given nothing."""
-    covariances_alone: Floats
+    covariances: Floats
+    """2 x terms: the covariances behind `overall`, and those behind `alone`."""
 
 
 class Measure:
@@ -85,13 +84,8 @@ class Measure:
         by_replicate[self.sizes < len(features) + _FEWEST_FREE_CELLS] = np.nan
         overall, products = _partial(gram[None], n_cells * variances)
         alone = gram[-1] / np.sqrt(gram.diagonal() * gram[-1, -1] + 1e-60)
-        return Strengths(
-            overall[0, places],
-            by_replicate,
-            products[0, places] / n_cells,
-            alone[places],
-            gram[-1, places] / n_cells,
-        )
+        covariances = np.array([products[0, places], gram[-1, places]]) / n_cells
+        return Strengths(overall[0, places], by_replicate, alone[places], covariances)
 
     def describe(self, finding: Finding, model: Model, support: Floats) -> Finding:
         """Return the finding with each link's sign, term, share within types and recurrence."""
@@ -101,14 +95,13 @@ class Measure:
             Term(link.source) if signs[link.source] else self._best_term(finding, link.source)
             for link in finding.links
         ]
-        mixed = self.strengths(finding.target, terms, finding.sources)
-        overall, by_replicate, shares = mixed.overall, mixed.by_replicate, np.full(len(terms), np.nan)
+        overall, by_replicate, alone, covariances = self.strengths(finding.target, terms, finding.sources)
+        shares = np.full(len(terms), np.nan)
         if self._typed is not None:
-            within = self._typed.strengths(finding.target, terms, finding.sources)
+            within = self._typed.strengths(finding.target, terms, finding.sources).covariances
             # The other ancestors may have taken most of what the types add, so each pair is also seen alone.
-            is_clear = np.sign(overall) * [overall, mixed.alone] * np.sqrt(self.sizes.sum()) > _CARRIES
-            covariances = np.where(is_clear, [mixed.covariances, mixed.covariances_alone], np.nan)
-            shares = np.fmin(*np.clip([within.covariances, within.covariances_alone] / covariances, 0, 1))
+            is_clear = np.sign(overall) * [overall, alone] * np.sqrt(self.sizes.sum()) > _CARRIES
+            shares = np.fmin(*np.clip(within / np.where(is_clear, covariances, np.nan), 0, 1))
         freedom = np.maximum(self.sizes - len(terms) - 2, 0)[:, None]
         recurs = np.arctanh(by_replicate) * np.sign(overall) * np.sqrt(freedom) > _RECURRING
         links = [

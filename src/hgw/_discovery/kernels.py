@@ -230,11 +230,7 @@ class Level:
     def polynomial(self, x: Floats, y: Floats) -> Floats:
         """Return the constant, linear and quadratic terms for each row of `x` with each row of `y`."""
         products = x @ y.T
-        values = self.quadratic * products
-        values += self.linear
-        values *= products
-        values += 1
-        return values
+        return 1 + products * (self.linear + self.quadratic * products)
 
     def __call__(self, x: Floats, y: Floats) -> Floats:
         """Return the kernel for each row of `x` with each row of `y`."""

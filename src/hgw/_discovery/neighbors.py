@@ -104,7 +104,7 @@ def between_cells(finding: Finding, measure: Measure, seen: Floats, coexpression
 
     def holds(link: Link) -> bool:
         terms = [link.term or Term(link.source)]
-        overall, by_replicate, _, alone, _ = measure.strengths(target, terms, finding.sources)
+        overall, by_replicate, alone, _ = measure.strengths(target, terms, finding.sources)
         beside_itself = measure.strengths(target, terms, [target + n_genes]).overall
         if min(alone * overall, beside_itself * overall) <= _ALONE * overall**2:
             return False

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import cho_solve
 from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from hgw._discovery.arrays import Floats, Indices, Mask, Values, cholesky, winsorised
 from hgw._discovery.cells import Cells
@@ -35,22 +36,18 @@ def _without_long_tails(values: Floats) -> Floats:
     """Replace the genes with long tails by their normal scores."""
     values = values.copy(order="F")
     squares = np.square(values - values.mean(axis=0))
-    for gene in np.flatnonzero(np.square(squares).mean(axis=0) > _LONG_TAILS * squares.mean(axis=0) ** 2):
-        _, places, counts = np.unique(values[:, gene], return_inverse=True, return_counts=True)
-        values[:, gene] = ndtri((np.cumsum(counts) - (counts - 1) / 2) / (len(values) + 1))[places]
+    is_long = np.square(squares).mean(axis=0) > _LONG_TAILS * squares.mean(axis=0) ** 2
+    values[:, is_long] = ndtri(rankdata(values[:, is_long], axis=0) / (len(values) + 1))
     return values
 
 
 def _scores(values: Values, allowed: Mask, targets: list[int], n_jobs: int | None) -> Floats:
     n_cells, n_genes = values.shape
-    features = np.empty((2 * n_genes, n_cells), np.float32)  # so large a gamma makes rounding harmless
+    features = np.empty((2 * n_genes, n_cells), values.dtype)
     for gene, column in enumerate(values.T):
-        scaled = column / max(column.std(), 1e-12)
-        square = scaled**2
-        features[gene] = scaled
-        features[n_genes + gene] = _SQUARE_SCALE * (
-            square - square.mean() - scaled * (square @ scaled / n_cells)
-        )
+        scaled = features[gene] = column / max(column.std(), 1e-12)
+        square = _SQUARE_SCALE * scaled**2
+        features[n_genes + gene] = square - square.mean() - scaled * (square @ scaled / n_cells)
     gram = features @ features.T / n_cells
     posed = [(target, np.flatnonzero(allowed[:, target])) for target in targets]
     task = partial(_path_activations, gram, 1 + n_genes / n_cells)

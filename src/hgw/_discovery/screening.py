@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
-from hgw._discovery.arrays import Floats, Indices, Unit, Values, winsorised
+from hgw._discovery.arrays import Floats, Indices, Unit, Values, ratio, winsorised
 from hgw._discovery.cells import Cells
 from hgw._discovery.selection import EXACT
 from hgw._execution.pool import spans
@@ -98,24 +98,23 @@ class Screen:
 
     def products(self, residual: Floats, genes: Indices, most: int) -> tuple[Indices, Floats]:
         """Return the pairs x 2 genes whose product best matches a residual, and the share that each explains."""
-        by_gene, (_, means, norms) = self._cells.clipped.T, self._products
+        by_gene, (_, means, scales) = self._cells.clipped.T, self._products
         residual = winsorised(residual)
         residual = (residual / (np.linalg.norm(residual) or 1)).astype(np.float32)
-        first, second = self._finalists(residual, genes)
+        first, second = self._finalists(residual, np.sort(genes))
         products = by_gene[first]
         products *= by_gene[second]
         covariances = products @ residual
-        best = np.argsort(-np.abs(covariances) / norms[first, second], kind="stable")[:most]
-        first, second, covariances = first[best], second[best], covariances[best]
+        effects = (covariances * scales[first, second]) ** 2
+        best = np.argsort(-effects, kind="stable")[:most]
         # As in the robust test, a product counts for less where it is large in the same cells as the noise.
-        sandwiches = (products[best] - means[first, second, None]) ** 2 @ residual**2 * len(residual)
-        return np.column_stack([first, second]), covariances**2 / np.maximum(
-            norms[first, second] ** 2, sandwiches
-        )
+        sandwiches = (products[best] - means[first, second][best, None]) ** 2 @ residual**2 * len(residual)
+        robust = ratio(covariances[best] ** 2, sandwiches)
+        return np.column_stack([first, second])[best], np.minimum(effects[best], robust)
 
     def _finalists(self, residual: Values, genes: Indices) -> Indices:
-        """Try all products on the extreme cells, and return 2 x the best pairs."""
-        by_cell, means, norms = self._products
+        """Try all products of these ascending genes on the extreme cells, and return 2 x the best pairs."""
+        by_cell, means, scales = self._products
         size = min(len(residual) // _CELLS_TO_AN_EXTREME, _PRODUCTS_A_TARGET // len(genes) ** 2)
         residual = residual - np.median(residual)
         extreme = _largest(np.abs(residual), max(size, _FEWEST_EXTREME_CELLS))
@@ -125,23 +124,20 @@ class Screen:
             rows, columns = genes[run], genes[run.start :]
             sums = (values[:, run] * weights).T @ values[:, run.start :]
             sums -= weights.sum() * means[rows].take(columns, 1)
-            sums = np.abs(sums, out=sums) / norms[rows].take(columns, 1)
-            sums[:, : len(rows)][
-                np.tri(len(rows), k=-1, dtype=bool)
-            ] = -1  # the same pairs in the other order
-            best = _largest(sums.ravel(), _FINALISTS)
-            best = best[sums.flat[best] >= 0]
+            matches = np.abs(sums * scales[rows].take(columns, 1)).ravel()
+            best = _largest(matches, _FINALISTS)
             pairs.append([rows[best // len(columns)], columns[best % len(columns)]])
-            scores.append(sums.flat[best])
+            scores.append(matches[best])
         return np.hstack(pairs)[:, _largest(np.concatenate(scores), _FINALISTS)]
 
     @cached_property
     def _products(self) -> tuple[Values, Values, Values]:
-        """Return the clipped sample in rows, and the mean and the centred norm of each product of two genes."""
-        values = np.ascontiguousarray(self._cells.clipped)
+        """Return the clipped sample in rows, each product's mean and, once for each pair, 1 over its centred norm."""
+        values = self._cells.clipped
         squares = values**2
         raw, means = squares.T @ squares, values.T @ values / len(values)
-        return values, means, np.sqrt(np.maximum(raw - len(values) * means**2, 1e-3 * raw) + 1e-20)
+        norms = np.sqrt(np.maximum(raw - len(values) * means**2, 1e-3 * raw) + 1e-20)
+        return np.ascontiguousarray(values), means, np.triu(1 / norms)
 
     def curves(self, residual: Floats, genes: Indices, *, sizes_too: bool) -> list[int]:
         """Return the genes on whose quantiles a residual's mean depends, then those on which its size does.

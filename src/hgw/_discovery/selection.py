@@ -209,24 +209,21 @@ def select_polynomial(
     posed = with_target(terms, target)
     trial = _Trial(cells, posed, moments.select(posed), involvement(terms, units), units)
     # A newcomer to the quadratic level was picked from all products; an ancestor so far was not picked again.
-    searched = (
-        cutoffs.n_candidates * (cutoffs.n_candidates + 1) / 2 if level.quadratic else cutoffs.n_candidates
-    )
+    searched = math.comb(cutoffs.n_candidates + 1, 2) if level.quadratic else cutoffs.n_candidates
+    floor = cutoffs.curved_effect if level.quadratic else cutoffs.effect
     while True:
         units = trial.units
         least_variance = trial.fit.squares / (cells.n_cells - cells.n_spent)
-        if simpler.ancestors and least_variance > (1 - cutoffs.curved_effect) * simpler.variance:
+        if simpler.ancestors and least_variance > (1 - floor) * simpler.variance:
             return Selection(simpler.residual)  # no subset of these candidates can beat the simpler level
         searches = np.array([1 if unit in simpler.ancestors else searched for unit in units])
         statistics, pvalues, effects = trial.fit.tests(trial.groups)
-        floors = np.where((searches > 1) & (level.quadratic > 0), cutoffs.curved_effect, cutoffs.effect)
+        floors = np.where(searches > 1, floor, cutoffs.effect)
         floors = np.maximum(floors, cutoffs.floors[[unit[0] for unit in units]])
         failing = (pvalues * searches > cutoffs.pvalue) | (effects < floors)
         idle = failing & (statistics < 1)
-        if (
-            1 < idle.sum() < len(units)
-            and trial.fit.tests(trial.groups[idle].any(axis=0)[None])[0][0] < _IDLE
-        ):
+        together = trial.groups[idle].any(axis=0, keepdims=True)
+        if 1 < idle.sum() < len(units) and trial.fit.tests(together)[0] < _IDLE:
             # Together they explain no more than chance, so that they can go at once.
             trial = trial.without(idle)
             continue
@@ -261,9 +258,7 @@ def select_polynomial(
     )
     pvalue = whole.pvalue * min(math.comb(cutoffs.n_candidates, new), _MOST_SEARCHES)
     gain = 1 - trial.fit.variance / simpler.variance
-    improves = pvalue <= cutoffs.pvalue and gain >= (
-        cutoffs.curved_effect if level.quadratic else cutoffs.effect
-    )
+    improves = pvalue <= cutoffs.pvalue and gain >= floor
     if level.quadratic or not cells.is_sparse[target]:
         improves &= not _rests_on_outliers(gain, whole)
     return Selection(trial.residual, trial.fit.variance, ancestors, min(1.0, max(best, pvalue)), improves)

@@ -154,12 +154,9 @@ class Result:
     @property
     def encoding(self) -> Encoding | None:
         """How the counts were read back from the values, if they were."""
-        stored = self.record["models"].get("encoding")
-        return (
-            None
-            if stored is None
-            else Encoding(stored.get("log_base"), bool(stored["is_scaled"]), stored.get("cofactor"))
-        )
+        if (stored := self.record["models"].get("encoding")) is None:
+            return None
+        return Encoding(stored.get("log_base"), bool(stored["is_scaled"]), stored.get("cofactor"))
 
     @property
     def between_cells(self) -> bool:
