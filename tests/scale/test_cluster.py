@@ -9,6 +9,8 @@ from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hgw
+from hgw._execution.pool import portable_results
+from hgw._hypergraph.tiles import add_weighted
 from oracles import slots
 from saving import write_zarr
 from scale.analysis import NICHES, analyse, assert_same_niches, assert_same_results
@@ -58,6 +60,13 @@ def test_the_driver_neither_lifts_nor_diffuses_sections(client, lazy, expected, 
         monkeypatch.setattr(f"hgw._hypergraph.{name}", refuse)
     hgw.tl.niches(lazy, **NICHES)
     assert_same_niches(lazy, expected)
+
+
+def test_workers_use_their_own_compiled_kernels(client, lazy):
+    def is_the_module_s(_):
+        return add_weighted is sys.modules["hgw._hypergraph.tiles"].add_weighted
+
+    assert list(portable_results(is_the_module_s, int, [0], reads=lazy.X, n_jobs=1, progress="")) == [True]
 
 
 def test_transfer_runs_on_the_workers(client, lazy, interleaved, expected):

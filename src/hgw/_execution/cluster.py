@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import cloudpickle
 import numpy as np
+from numba.core.dispatcher import Dispatcher
 
 from hgw._execution.memory import reusing_memory
 
@@ -89,9 +90,12 @@ def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> I
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Sends consecutive rows as their two ends. They would be half of all that the driver sends."""
+    """Sends kernels by their names, and consecutive rows, which would be half of all that is sent, as their ends."""
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Dispatcher) and value.__module__.startswith("hgw."):
+            # numba would send its code, and each worker would compile that anew
+            return value.__qualname__
         if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "i" and len(value):
             first, last = int(value[0]), int(value[-1])
             if last - first + 1 == len(value) and (value[1:] > value[:-1]).all():

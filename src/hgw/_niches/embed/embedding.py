@@ -104,7 +104,8 @@ def fit_embedding(
 
     n_local, n_context = len(strengths), min(n_context, len(strengths))
     longest = np.inf if signals.is_count.all() else found.longest  # shares cannot be extreme
-    values = _project(signals, found.vectors, centre + shifts, longest, n_local + n_context, n_jobs)
+    room = n_local + (n_context if tissue.scratch is None else 0)  # in memory, the next steps work in place
+    values = _project(signals, found.vectors, centre + shifts, longest, room, n_jobs)
     if neighborhood_size is None:
         scales, weights, variances = weigh_by_structure(
             tissue, stored(values, n_local), white, found.cell_noise, found.signal_to_noise, n_jobs
