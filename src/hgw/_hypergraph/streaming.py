@@ -4,6 +4,7 @@ Sections are computed independently, but a chunk of an array may hold rows of se
 write one chunk. So each section first leaves its rows in scratch files, and then each chunk collects its own.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hgw._execution.cluster import compute_here, is_dask
 from hgw._execution.pool import portable_results, spans
 from hgw._execution.scratch import Kept, fetch, keep
 from hgw._hypergraph.features import Block, map_tiles
@@ -24,6 +26,7 @@ Strips: TypeAlias = list[tuple[slice, Kept[NDArray[np.float32]]]]
 
 _VALUES_A_TASK = 2**24
 _MOST_ROWS_A_CHUNK = 2**17  # a few sections, so that reading one takes little else off the disk
+_ROWS_A_NARROW_CHUNK = 2**19  # of names or coordinates
 _ENTRIES_A_CHUNK = 2**21  # of a sparse matrix
 
 
@@ -118,6 +121,33 @@ def write_pattern(
 
     chunks = spans(int(indptr[-1]), _ENTRIES_A_CHUNK)
     list(portable_results(assemble, pack, chunks, reads=reads, n_jobs=n_jobs, progress="Writing"))
+
+
+def write_rows(
+    target: Path, values: Any, *, attributes: dict[str, Any], reads: Any, n_jobs: int | None
+) -> None:
+    """Write a Dask array, or an array of text, to a new array at `target`. The encoding is left to the workers."""
+    import zarr
+
+    is_text = not is_dask(values)
+    array = zarr.create_array(
+        target,
+        shape=values.shape,
+        chunks=(min(len(values), _ROWS_A_NARROW_CHUNK), *values.shape[1:]),
+        dtype=str if is_text else values.dtype,
+        attributes=attributes,
+    )
+
+    def pack(rows: slice) -> tuple[slice, Any]:
+        # Pickling many short strings takes as long as writing them, and JSON a fifth of that.
+        return rows, json.dumps(values[rows].tolist()) if is_text else values[rows]
+
+    def write(packed: tuple[slice, Any]) -> None:
+        rows, part = packed
+        array[rows] = np.array(json.loads(part), "T") if is_text else compute_here(part)
+
+    chunks = spans(len(values), _ROWS_A_NARROW_CHUNK)
+    list(portable_results(write, pack, chunks, reads=reads, n_jobs=n_jobs, progress="Writing"))
 
 
 def _runs(cells: Sequence[NDArray[np.intp]], rows: slice) -> Iterator[tuple[int, slice, NDArray[np.intp]]]:

@@ -165,7 +165,15 @@ def niches(
         if zarr_store is not None:
             inputs = [spatial_key, *as_list(labels)]
             store = stack.enter_context(
-                niche_store(adata, zarr_store, writes, inputs=inputs, n_comps=n_comps, overwrite=overwrite)
+                niche_store(
+                    adata,
+                    zarr_store,
+                    writes,
+                    inputs=inputs,
+                    n_comps=n_comps,
+                    overwrite=overwrite,
+                    n_jobs=n_jobs,
+                )
             )
         tissue = store_lift(
             adata,

@@ -1,8 +1,11 @@
 """The zarr store of `tl.niches`: an AnnData without `X`, whose large matrices are streamed into it."""
 
+import posixpath
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anndata
@@ -11,12 +14,15 @@ import pandas as pd
 from anndata import AnnData
 
 from hgw._data import kinds
-from hgw._data.inputs.lazy import loaded
+from hgw._data.inputs.lazy import lazy_expression, loaded
 from hgw._data.records import all_records
-from hgw._data.stores import NICHES, Store, StorePath, new_store
+from hgw._data.stores import DENSE, NICHES, Store, StorePath, new_store
+from hgw._execution.cluster import is_dask, lives_on_cluster
+from hgw._hypergraph.streaming import write_rows
 
-# How anndata tells what a group of a zarr store is.
+# How anndata tells what an element of a zarr store is.
 _MAPPING = {"encoding-type": "dict", "encoding-version": "0.1.0"}
+_TEXT = {"encoding-type": "string-array", "encoding-version": "0.2.0"}
 _ANNDATA = {"encoding-type": "anndata", "encoding-version": "0.1.0"}
 _OTHER_BYTES_A_CELL = 120  # beside the embedding: the graph and the hypergraph with k = 1, and `obs`
 
@@ -30,6 +36,7 @@ def niche_store(
     inputs: Collection[str],
     n_comps: int,
     overwrite: bool,
+    n_jobs: int | None,
 ) -> Iterator[Store]:
     """Yield a store for the results that a call `writes`, and then add the annotations and its `inputs` in `obsm`."""
     import zarr
@@ -39,30 +46,54 @@ def niche_store(
     n_bytes = adata.n_obs * (4 * n_comps + _OTHER_BYTES_A_CELL)
     with new_store(adata, path, NICHES, replaces=slots, n_bytes=n_bytes, overwrite=overwrite) as store:
         # What anndata cannot write is refused before the work and not after it.
-        _write(zarr.create_group({}), obs=adata.obs.head(), var=adata.var, uns=dict(adata.uns))
+        _write(zarr.create_group({}), None, obs=adata.obs.head(), var=adata.var, uns=dict(adata.uns))
         root = zarr.create_group(store.draft, attributes=_ANNDATA | store.attributes())
         obsm, _ = (root.create_group(place, attributes=_MAPPING) for place in ("obsm", "obsp"))
         yield store
         lifts = [record for key, record in all_records(adata, kinds.LIFT).items() if key in writes]
         wanted = {name for place, name in slots if place == "obsm"}
         wanted |= {lift["params"]["spatial_key"] for lift in lifts}
+        stream = partial(_stream_if_long, store.draft, lazy_expression(adata), n_jobs)
         for key in wanted & set(adata.obsm) - set(obsm):
             if (store.path / "obsm" / key).exists():  # it may be read from the store that is about to go
                 adata.obsm[key] = loaded(adata.obsm[key])
-            _write(obsm, **{key: loaded(adata.obsm[key])})
-        _write(root, obs=adata.obs, var=adata.var, uns=dict(adata.uns))
+            values = adata.obsm[key]
+            is_plain = (
+                is_dask(values) and isinstance(values._meta, np.ndarray) and not lives_on_cluster(values)
+            )
+            _write(obsm, stream, **{key: values if is_plain else loaded(values)})
+        _write(root, stream, obs=adata.obs, var=adata.var, uns=dict(adata.uns))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")  # which `read_lazy` asks for
             zarr.consolidate_metadata(store.draft)
 
 
-def _write(group: Any, /, **elements: Any) -> None:
+def _write(group: Any, stream: Callable[[str, Any], bool] | None, /, **elements: Any) -> None:
+    """Write the `elements` with anndata, but for those of their arrays that `stream` takes on."""
+
+    def write_one(
+        write: Any, parent: Any, name: str, value: Any, *, dataset_kwargs: Any, iospec: Any
+    ) -> None:
+        if stream is None or not stream(posixpath.join(parent.path, name).lstrip("/"), value):
+            write(parent, name, value, dataset_kwargs=dataset_kwargs)
+
     with anndata.settings.override(allow_write_nullable_strings=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "zarr v3 autosharding")
         for name, value in elements.items():
-            anndata.io.write_elem(
-                group, name, _with_categories(value) if isinstance(value, pd.DataFrame) else value
-            )
+            storable = _with_categories(value) if isinstance(value, pd.DataFrame) else value
+            anndata.experimental.write_dispatched(group, name, storable, write_one)
+
+
+def _stream_if_long(root: Path, reads: Any, n_jobs: int | None, element: str, values: Any) -> bool:
+    """Write the cells' names or a Dask array in `obsm` by chunks, and say whether `values` was one of those."""
+    is_text = isinstance(values, np.ndarray) and values.dtype.kind in "OT"
+    if element.startswith("obs/") and is_text and len(values):
+        write_rows(root / element, values, attributes=_TEXT, reads=reads, n_jobs=n_jobs)
+    elif element.startswith("obsm/") and is_dask(values):
+        write_rows(root / element, values, attributes=DENSE, reads=reads, n_jobs=n_jobs)
+    else:
+        return False
+    return True
 
 
 def _with_categories(table: pd.DataFrame) -> pd.DataFrame:
