@@ -4,9 +4,10 @@ import importlib
 import io
 import pickle
 import sys
+import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -18,7 +19,13 @@ from numba.core.dispatcher import Dispatcher
 from hgw._execution.memory import reusing_memory
 
 T = TypeVar("T")
+U = TypeVar("U")
 R = TypeVar("R")
+
+# Items are sent as one task until it takes this long, or has this many items or bytes.
+_SECONDS_A_TASK = 2
+_MOST_ITEMS_A_TASK = 16
+_BYTES_A_TASK = 2**23
 
 
 def is_dask(matrix: Any) -> bool:
@@ -64,27 +71,33 @@ def count_threads(client: Any) -> int:
     return max(1, sum(client.nthreads().values()))
 
 
-def remote_results(client: Any, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Yield `task(item)` for each item, in order, with only a few tasks on the cluster at a time.
+def remote_results(
+    client: Any, task: Callable[[U], R], pack: Callable[[T], U], items: Sequence[T]
+) -> Iterator[R]:
+    """Yield `task(pack(item))` for each item, in order, with only a few of Dask's tasks on the cluster at a time.
 
-    Each task carries all that it needs. Scattered data would be lost with a worker; a task is simply run again.
+    Each carries all that it needs. Scattered data would be lost with a worker; a task is simply run again. Each also
+    costs the driver some milliseconds, so quick items go together, in groups that shrink towards the end.
     """
     waiting: deque[Any] = deque()
-    n_threads, pickled_task = count_threads(client), _pickled(task)
+    pickled_task, left, together = _pickled(iter([task]), 1)[0], len(items), 1
+    packed, n_threads, counted_at = map(pack, items), count_threads(client), time.monotonic()
     try:
-        for item in items:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
-                # As bytes, the scheduler passes them on unopened, and Dask computes no array in the item first.
-                call = partial(_run_pickled, pickled_task, _pickled(item))
-                waiting.append(client.submit(call, key=f"hgw-{uuid4().hex}"))
-            if len(waiting) > 2 * n_threads:
-                n_threads = count_threads(client)  # a cluster may grow
-                yield waiting[0].result()
-                waiting.popleft()
-        while waiting:
-            yield waiting[0].result()
+        while left or waiting:
+            while left and len(waiting) <= 2 * n_threads:
+                group, size = _pickled(packed, max(1, min(together, left // (2 * n_threads))))
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    # As bytes, the scheduler passes them on unopened, and Dask computes no array in them first.
+                    call = partial(_run_pickled, pickled_task, group, size)
+                    waiting.append(client.submit(call, key=f"hgw-{uuid4().hex}"))
+                left -= size
+            results, seconds = waiting[0].result()
             waiting.popleft()
+            together = min(_MOST_ITEMS_A_TASK, int(len(results) * _SECONDS_A_TASK / max(seconds, 1e-3)))
+            if time.monotonic() > counted_at + _SECONDS_A_TASK:  # a cluster may grow
+                n_threads, counted_at = count_threads(client), time.monotonic()
+            yield from results
     finally:
         client.cancel(list(waiting))
 
@@ -103,12 +116,19 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _pickled(value: Any) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file).dump(value)
-    return file.getvalue()
+def _pickled(values: Iterator[Any], most: int) -> tuple[bytes, int]:
+    """Return up to `most` of the next `values` in one stream, which holds what they share once, and their number."""
+    file, size = io.BytesIO(), 0
+    pickler = _Pickler(file)
+    while size < most and file.tell() < _BYTES_A_TASK:
+        pickler.dump(next(values))
+        size += 1
+    return file.getvalue(), size
 
 
-def _run_pickled(task: bytes, item: bytes) -> Any:
+def _run_pickled(pickled_task: bytes, group: bytes, size: int) -> tuple[list[Any], float]:
+    """Return the results for a group of items, and the seconds that they took."""
     with reusing_memory():
-        return pickle.loads(task)(pickle.loads(item))
+        task, items = pickle.loads(pickled_task), pickle.Unpickler(io.BytesIO(group))
+        start = time.perf_counter()
+        return [task(items.load()) for _ in range(size)], time.perf_counter() - start

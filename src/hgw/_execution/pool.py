@@ -85,7 +85,7 @@ def portable_results(
     """
     if (client := client_for(reads)) is None:
         return ordered_results(lambda item: task(pack(item)), items, n_jobs=n_jobs, progress=progress)
-    results = remote_results(client, partial(_as_pool_task, task), map(pack, items))
+    results = remote_results(client, partial(_as_pool_task, task), pack, items)
     return _with_progress(results, progress, len(items))
 
 

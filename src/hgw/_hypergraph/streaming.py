@@ -4,7 +4,6 @@ Sections are computed independently, but a chunk of an array may hold rows of se
 write one chunk. So each section first leaves its rows in scratch files, and then each chunk collects its own.
 """
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,6 +27,7 @@ _VALUES_A_TASK = 2**24
 _MOST_ROWS_A_CHUNK = 2**17  # a few sections, so that reading one takes little else off the disk
 _ROWS_A_NARROW_CHUNK = 2**19  # of names or coordinates
 _ENTRIES_A_CHUNK = 2**21  # of a sparse matrix
+_SEPARATOR = "\0"
 
 
 def stage_wavelets(field: Field, scales: tuple[int, ...], scratch: Path, n_jobs: int | None) -> list[Strips]:
@@ -139,15 +139,23 @@ def write_rows(
     )
 
     def pack(rows: slice) -> tuple[slice, Any]:
-        # Pickling many short strings takes as long as writing them, and JSON a fifth of that.
-        return rows, json.dumps(values[rows].tolist()) if is_text else values[rows]
+        return rows, _joined(values[rows].tolist()) if is_text else values[rows]
 
     def write(packed: tuple[slice, Any]) -> None:
         rows, part = packed
-        array[rows] = np.array(json.loads(part), "T") if is_text else compute_here(part)
+        if is_text:
+            array[rows] = np.array(part.split(_SEPARATOR) if isinstance(part, str) else part, "T")
+        else:
+            array[rows] = compute_here(part)
 
     chunks = spans(len(values), _ROWS_A_NARROW_CHUNK)
     list(portable_results(write, pack, chunks, reads=reads, n_jobs=n_jobs, progress="Writing"))
+
+
+def _joined(texts: list[str]) -> str | list[str]:
+    """Return the texts as one, if they can be split again. Pickling them one by one takes as long as writing them."""
+    joined = _SEPARATOR.join(texts)
+    return joined if joined.count(_SEPARATOR) == len(texts) - 1 else texts
 
 
 def _runs(cells: Sequence[NDArray[np.intp]], rows: slice) -> Iterator[tuple[int, slice, NDArray[np.intp]]]:

@@ -13,10 +13,15 @@ def read_labels(adata: AnnData, key: str, argument: str, *, allow_missing: bool 
     check_key(argument, key, adata.obs.columns, "`obs`")
     check_slot(adata, "obs", key)
     labels = pd.Categorical(adata.obs[key])
-    in_use = pd.unique(labels.codes)
-    labels = labels.set_categories(labels.categories[sorted(in_use[in_use >= 0])])
-    if not allow_missing and (missing := int(labels.isna().sum())):
+    found = np.sort(pd.unique(labels.codes))
+    if not allow_missing and (found < 0).any():
+        missing = int(labels.isna().sum())
         raise ValueError(f"`{argument}`: `obs[{key!r}]` is missing for {missing:,} cells. Fill or drop them.")
-    codes, names = pd.factorize(labels.categories.astype(str))  # 1 and "1" are one label
-    merged = np.append(codes, -1)[labels.codes]
-    return pd.Categorical.from_codes(merged, pd.Index(names, dtype=object), ordered=labels.ordered)
+    in_use = found[found >= 0]
+    merged, names = pd.factorize(labels.categories[in_use].astype(str))  # 1 and "1" are one label
+    codes = labels.codes
+    if not np.array_equal(merged, in_use):
+        renumbered = np.full(len(labels.categories) + 1, -1, codes.dtype)
+        renumbered[in_use] = merged
+        codes = renumbered[codes]
+    return pd.Categorical.from_codes(codes.copy(), pd.Index(names, dtype=object), ordered=labels.ordered)

@@ -174,7 +174,8 @@ def _linear_survey(expression: Expression, values: Values, survey: Survey, n_job
 
 def _median_total(totals: NDArray[np.float64]) -> float:
     """Return the median total of the cells that have counts."""
-    return float(np.median(totals[totals > 0])) if (totals > 0).any() else 1.0
+    counted = totals[totals > 0]
+    return float(np.median(counted, overwrite_input=True)) if len(counted) else 1.0
 
 
 def _size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.float64]:
