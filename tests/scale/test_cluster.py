@@ -93,37 +93,37 @@ def test_an_array_that_the_workers_hold_works_too(client, interleaved, expected)
     assert_array_equal(adata.obsm["X_niche"], expected.obsm["X_niche"])
 
 
-def failing_once(adata, mark, fail):
-    """Make the 14th read of the first chunk, which comes in mid-run, call `fail` on the worker."""
-
+def test_a_failure_on_a_worker_leaves_the_object_as_it_was(client, lazy):
     def read(block, block_id=None):
-        if block_id == (0, 0):
-            with mark.open("a") as file:
-                file.write("x")
-            if mark.stat().st_size == 14:
-                fail()
-        return block
+        return 1 / 0 if block_id == (5, 0) else block
 
-    adata.X = adata.X.rechunk(-1).map_blocks(read, meta=np.empty((0, 0), np.float32))
-
-
-def test_a_failure_on_a_worker_leaves_the_object_as_it_was(client, lazy, tmp_path):
-    failing_once(lazy, tmp_path / "reads", lambda: 1 / 0)
+    lazy.X = lazy.X.map_blocks(read, meta=np.empty((0, 0), np.float32))
     before = slots(lazy)
     with pytest.raises(ZeroDivisionError):
         hgw.tl.niches(lazy, library_key="section", n_clusters=5)
     assert slots(lazy) == before
 
 
-def test_a_killed_worker_and_then_a_single_one_change_nothing(client, lazy, expected, tmp_path):
-    driver = os.getpid()
-    failing_once(
-        lazy, tmp_path / "reads", lambda: os._exit(1) if os.getpid() != driver else sys.exit("on the driver")
-    )
+def test_a_killed_worker_and_then_a_single_one_change_nothing(client, lazy, expected, tmp_path, monkeypatch):
+    driver, mark = os.getpid(), tmp_path / "calls"
+
+    def dying_once(*arguments):
+        """The last pass over the sections needs all that the earlier ones left."""
+        with mark.open("a") as file:
+            file.write("x")
+            is_due = file.tell() == 9
+        if is_due:
+            os._exit(1) if os.getpid() != driver else sys.exit("on the driver")
+        add_weighted(*arguments)
+
+    monkeypatch.setattr("hgw._niches.embed.embedding.add_weighted", dying_once)
     before = set(client.run(os.getpid).values())
     hgw.tl.niches(lazy, **NICHES, zarr_store=tmp_path / "niches.zarr")
     assert not before <= set(client.run(os.getpid).values())
     assert_same_niches(lazy, expected)
+    stored = ad.read_zarr(tmp_path / "niches.zarr")
+    assert list(stored.obs_names) == list(expected.obs_names)
+    assert_array_equal(stored.obsm["spatial"], expected.obsm["spatial"])
     client.retire_workers(list(client.nthreads())[1:])
     assert len(client.nthreads()) == 1
     hgw.tl.niches(lazy, library_key="section", labels="Subclass", n_clusters=5)

@@ -10,7 +10,7 @@ import hgw
 from hgw._execution import storage
 from oracles import slots
 from saving import write_zarr
-from scale.analysis import analyse, assert_same_results
+from scale.analysis import NICHES, analyse, assert_same_niches, assert_same_results
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +53,61 @@ def reads(monkeypatch):
 def test_results_are_those_in_memory_and_x_is_never_whole(interleaved, expected, how, tmp_path, reads):
     assert_same_results(analyse(opened(interleaved, how, tmp_path)), expected)
     assert 0 < max(reads) <= interleaved.X.size / 4
+
+
+def counting(adata, form):
+    """Return a copy whose `X` is a Dask array, and the list of the chunks that have been read of it."""
+    adata, chunks = adata.copy(), []
+
+    def read(block, block_id=None):
+        chunks.append(block_id)
+        return form(block)
+
+    adata.X = da.from_array(adata.X, chunks=(300, -1)).map_blocks(read, meta=form(adata.X[:0]))
+    return adata, chunks
+
+
+VALUES = {
+    "counts": lambda counts: counts,
+    "a few large counts": lambda counts: (
+        counts * np.float32([300, 70_000, *[1] * (len(counts) - 2)])[::-1, None]
+    ),
+    "logged counts": np.log1p,
+    "with negatives": lambda counts: counts - (np.arange(counts.shape[1]) == 3).astype(np.float32),
+}
+
+
+@pytest.mark.parametrize(
+    ("values", "form", "has_store"),
+    [
+        ("counts", np.asarray, False),
+        ("counts", sparse.csr_matrix, True),
+        ("a few large counts", np.asarray, True),
+        ("logged counts", sparse.csr_matrix, False),
+        ("with negatives", np.asarray, False),
+    ],
+)
+def test_niches_read_x_once(interleaved, values, form, has_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("hgw._data.niches.feature_inputs.MOST_GENES", 50)
+    adata = interleaved[:2400].copy()
+    adata.X = VALUES[values](adata.X)
+    lazy, chunks = counting(adata, form)
+    adata.X = form(adata.X)
+    hgw.tl.niches(adata, **NICHES)
+    hgw.tl.niches(lazy, **NICHES, zarr_store=tmp_path / "niches.zarr" if has_store else None)
+    assert sorted(chunks) == [(chunk, 0) for chunk in range(8)]
+    assert_same_niches(lazy, adata)
+
+
+def test_x_is_read_three_times_where_no_copy_fits(interleaved, monkeypatch):
+    monkeypatch.setattr("hgw._execution.copies._BYTES_IN_ANY_CASE", 0)
+    adata = interleaved[np.argsort(interleaved.obs["section"].to_numpy(), kind="stable")].copy()
+    adata.X = adata.X / np.float32(3)  # 280 bytes a cell
+    lazy, chunks = counting(adata, np.asarray)
+    for one in (adata, lazy):
+        hgw.tl.niches(one, **NICHES)
+    assert chunks.count((0, 0)) == 3
+    assert_same_niches(lazy, adata)
 
 
 def test_one_large_section_is_read_in_blocks_of_columns(interleaved, tmp_path, reads):

@@ -1,14 +1,20 @@
 """What one pass over the sections leaves for the next: in memory, or in a folder that all workers see."""
 
+import os
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeAlias, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 from uuid import uuid4
 
 import numpy as np
 
+from hgw._execution.pool import portable_results, spans
+
 T = TypeVar("T")
+
+_FILES_A_TASK = 256
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,19 @@ def keep(value: T, scratch: Path | None) -> Kept[T]:
         with path.open("wb") as file:
             pickle.dump(value, file, protocol=5)
     return Filed(str(path))
+
+
+def empty(scratch: Path, *, but: Iterable[Kept[Any]] = (), reads: Any, n_jobs: int | None) -> None:
+    """Remove what was kept in `scratch`, `but` for some: on the user's cluster, if it can read the matrix `reads`."""
+    needed = {kept.path for kept in but if isinstance(kept, Filed)}
+    files = [entry.path for entry in os.scandir(scratch) if entry.is_file() and entry.path not in needed]
+
+    def remove(some: list[str]) -> None:
+        for file in some:
+            Path(file).unlink(missing_ok=True)
+
+    runs = spans(len(files), _FILES_A_TASK)
+    list(portable_results(remove, files.__getitem__, runs, reads=reads, n_jobs=n_jobs, progress="Tidying"))
 
 
 def fetch(kept: Kept[T]) -> T:

@@ -1,5 +1,6 @@
 """Reading part of a matrix, whether it is in memory, in an open file or a Dask array."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,13 @@ def _load_ascending(matrix: Any, rows: NDArray[np.integer], columns: NDArray[np.
     step = 1 + min(_VALUES_A_READ // matrix.shape[1], matrix.shape[0] // _FEWEST_READS)
     runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
     parts = [_take_columns(_plain(matrix[run[0] : run[-1] + 1])[run - run[0]], columns) for run in runs]
+    return stacked(parts)
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    """Return arrays, or CSR arrays, one below the other. A single one is returned as it is."""
+    if len(parts) == 1:
+        return parts[0]
     return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from hgw._execution.copies import COUNT_TYPES
 from hgw._execution.pool import spans
 from hgw._execution.storage import in_memory, load
 from hgw._hypergraph.rescaling import Rescaling
@@ -73,7 +74,7 @@ class Source:
 
     def _dense_filler(self, rows: NDArray[np.intp]) -> Callable[[NDArray[np.intp], Tile], None]:
         def fill(positions: NDArray[np.intp], tile: Tile) -> None:
-            if self.matrix.dtype == np.float32:
+            if self.matrix.dtype in (np.float32, *COUNT_TYPES):
                 read_columns(self.matrix, rows, self.columns[positions], tile)
             else:  # rarer, and not worth a compilation for each type
                 tile[:, len(positions) :] = 0

@@ -122,12 +122,20 @@ def niche_features(
 
 
 def store_features(
-    adata: AnnData, key: str, lift: str, tissue: Tissue, *, store: bool, n_jobs: int | None, **params: Any
+    adata: AnnData,
+    key: str,
+    lift: str,
+    tissue: Tissue,
+    *,
+    store: bool,
+    keeps_copy: bool = False,
+    n_jobs: int | None,
+    **params: Any,
 ) -> Features:
     """Store the features that the arguments of `gather_inputs` describe, and return them for the next step."""
     for name in ("labels", "features", "genes"):
         params[name] = None if params[name] is None else as_list(params[name])
-    inputs = gather_inputs(adata, **params, n_jobs=n_jobs)
+    inputs = gather_inputs(adata, **params, keeps_copy=keeps_copy, scratch=tissue.scratch, n_jobs=n_jobs)
     if inputs.paired is not None and not isinstance(params["gene_pairs"], str | None):
         params["gene_pairs"] = inputs.paired.names[np.asarray(inputs.pairs)]
     field = Field(tissue, inputs.blocks())

@@ -199,6 +199,7 @@ def niches(
             use_rep=use_rep,
             normalize="total" if normalize == "auto" else normalize,
             store=slots.features in adata.obsm,
+            keeps_copy=True,
             n_jobs=n_jobs,
         )
         store_embedding(adata, slots.embedding, features, embedding, n_jobs, store)

@@ -4,7 +4,6 @@ import numbers
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -18,9 +17,10 @@ from hgw._data.inputs.controls import is_control, is_protein, is_stain
 from hgw._data.inputs.lazy import loaded
 from hgw._data.records import check_slot
 from hgw._execution.cluster import is_dask
+from hgw._execution.copies import Room
 from hgw._execution.jit import kernel_in_any_order
 from hgw._execution.pool import portable_results, spans
-from hgw._execution.storage import in_memory, load
+from hgw._execution.storage import in_memory, load, stacked
 from hgw._hypergraph.rescaling import Rescaling
 from hgw._hypergraph.source import Source
 
@@ -52,6 +52,8 @@ class Survey:
     """Each column's mean, with negative values counted as 0."""
     sample: sparse.csr_array
     """The values of `Expression.sample`, picked up on the way."""
+    matrix: Any
+    """What to read from now on: the matrix, or a compact copy that was made on the way."""
 
 
 @dataclass(frozen=True)
@@ -146,25 +148,41 @@ class Expression:
             check_key(argument, str(name), self.names, "the genes (control probes are not genes)")
         return index.get_indexer_for(wanted)
 
-    def survey(self, n_jobs: int | None, *, with_totals: bool = True) -> Survey:
-        """Read all values once; raise a `ValueError` that names the variables where some are not finite."""
-        task = partial(Expression._survey_block, sampled=self.sampled_rows, with_totals=with_totals)
-        parts = self.map_blocks(task, n_jobs=n_jobs, progress="Reading expression")
-        has_negatives, totals, depths, column_sums, samples = zip(*parts, strict=True)
-        column_means = np.sum(column_sums, axis=0) / self.matrix.shape[0]
-        sample = sparse.vstack(samples, format="csr") if sparse.issparse(samples[0]) else np.vstack(samples)
+    def survey(self, n_jobs: int | None, *, with_totals: bool = True, room: Room | None = None) -> Survey:
+        """Read all values once; raise a `ValueError` that names the variables where some are not finite.
+
+        A matrix on disk is copied on the way, if the copy fits the `room` that is given.
+        """
+        sampled = self.sampled_rows
+
+        def of_block(cells: Expression, rows: slice) -> tuple[Any, ...]:
+            if room is not None:
+                cells = replace(
+                    cells, matrix=load(cells.matrix, slice(None), np.arange(cells.matrix.shape[1]))
+                )
+            own = sampled[(sampled >= rows.start) & (sampled < rows.stop)] - rows.start
+            return *cells._survey_block(own, with_totals), room and room.keep(cells.matrix)
+
+        parts = self.map_blocks(of_block, n_jobs=n_jobs, progress="Reading expression")
+        has_negatives, totals, depths, column_sums, samples, copied = zip(*parts, strict=True)
         all_totals = np.concatenate(totals)
         are_alike = all(map(operator.is_, totals, depths))  # as they usually are; one array then serves
-        all_depths = all_totals if are_alike else np.concatenate(depths)
-        return Survey(any(has_negatives), all_totals, all_depths, column_means, _as_sample(sample))
+        return Survey(
+            any(has_negatives),
+            all_totals,
+            all_totals if are_alike else np.concatenate(depths),
+            np.sum(column_sums, axis=0) / self.matrix.shape[0],
+            _as_sample(stacked(samples)),
+            self.matrix if room is None else room.join(copied, self.matrix),
+        )
 
-    def _survey_block(self, rows: slice, sampled: NDArray[np.intp], with_totals: bool) -> tuple[Any, ...]:
+    def _survey_block(self, sampled: NDArray[np.intp], with_totals: bool) -> tuple[Any, ...]:
         block = self.read(slice(None))
         has_negatives, totals, column_sums = _sums(block)
         if not np.isfinite(totals).all():
             broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
             raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
-        sample = block[sampled[(sampled >= rows.start) & (sampled < rows.stop)] - rows.start]
+        sample = block[sampled]
         if not with_totals:
             return has_negatives, np.empty(0), np.empty(0), np.empty(0), sample
         depths = totals

@@ -20,6 +20,7 @@ from hgw._data.inputs.values import (
     Values,
     describe_values,
 )
+from hgw._execution.copies import Room
 from hgw._hypergraph.rescaling import Rescaling
 
 _log = logging.getLogger("hgw")
@@ -78,15 +79,16 @@ class Normalized:
 
 
 def normalize_values(
-    expression: Expression, normalize: bool | str = "auto", *, n_jobs: int | None
+    expression: Expression, normalize: bool | str = "auto", *, room: Room | None = None, n_jobs: int | None
 ) -> Normalized:
     """Check the values, transform them as `normalize` says, and tell the user what was chosen.
 
     `"auto"` goes by what the values are, and `"total"` also scales logged raw counts to one total. `True` treats
-    the values as counts, and `False` leaves them as they are.
+    the values as counts, and `False` leaves them as they are. For `room`, see `Expression.survey`.
     """
     check_normalize(normalize)
-    survey = expression.survey(n_jobs)
+    survey = expression.survey(n_jobs, room=room)
+    expression = replace(expression, matrix=survey.matrix)
     values = as_treated(describe_values(expression, survey), normalize)
     report_controls(expression.controls)
     if isinstance(normalize, str):

@@ -18,6 +18,7 @@ from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, why_outdated
 from hgw._data.stores import DENSE, Store
 from hgw._data.writing import HASHED_ROWS, write_record
+from hgw._execution.scratch import empty
 from hgw._execution.storage import in_memory
 from hgw._hypergraph.sections import Tissue
 from hgw._hypergraph.streaming import write_dense
@@ -63,6 +64,7 @@ def write_embedding(
     values: Any = embedding.values
     if store is not None:
         element, columns = f"obsm/{key}", slice(0, values.n_columns)
+        empty(store.scratch, but=values.parts.values(), reads=tissue.expression, n_jobs=n_jobs)
         write_dense(
             store.draft / element,
             [[(columns, part)] for part in values.parts.values()],
@@ -72,6 +74,7 @@ def write_embedding(
             reads=tissue.expression,
             n_jobs=n_jobs,
         )
+        empty(store.scratch, reads=tissue.expression, n_jobs=n_jobs)
         values = store.linked(element)
     write_record(
         adata,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +16,9 @@ from hgw._data.inputs.expression import Expression, open_columns, open_expressio
 from hgw._data.inputs.labels import read_labels
 from hgw._data.inputs.normalization import Normalized, check_normalize, normalize_values
 from hgw._data.inputs.values import Values
+from hgw._execution.copies import Room
 from hgw._execution.memory import require_memory
+from hgw._execution.storage import in_memory
 from hgw._hypergraph.features import Block, PairCorrelations, PerColumn, diffusion_correlation
 from hgw._hypergraph.pairs import coexpressed_pairs, shifted_moments
 from hgw._hypergraph.sections import Section
@@ -100,11 +103,14 @@ def gather_inputs(
     use_rep: str | None = None,
     normalize: bool | str = "auto",
     record: Mapping[str, Any] | None = None,
+    keeps_copy: bool = False,
+    scratch: Path | None = None,
     n_jobs: int | None,
 ) -> FeatureInputs:
     """Check the arguments, and make the choices that they leave open.
 
-    Given the `record` of these features, the controls and the transformation are those that it notes.
+    Given the `record` of these features, the controls and the transformation are those that it notes. With
+    `keeps_copy`, values on disk are copied to `scratch` or to memory as they are first read, where they fit.
     """
     check_normalize(normalize)
     levels = [read_level(adata, key) for key in dict.fromkeys(as_list(labels))]
@@ -128,7 +134,12 @@ def gather_inputs(
         normalized = _normalized_as_recorded(expression, record, n_jobs)
     else:
         is_representation = use_rep is not None and isinstance(normalize, str)
-        normalized = normalize_values(expression, False if is_representation else normalize, n_jobs=n_jobs)
+        room = (
+            Room.of(expression.matrix, scratch) if keeps_copy and not in_memory(expression.matrix) else None
+        )
+        normalized = normalize_values(
+            expression, False if is_representation else normalize, room=room, n_jobs=n_jobs
+        )
     expression = normalized.expression
     chosen = expression if wanted is None else expression.take(wanted)
     if wanted is None and use_rep is None and len(chosen.names) > MOST_GENES:
