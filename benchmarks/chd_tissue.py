@@ -148,7 +148,7 @@ def halves(name, data, sources):
     adata, options = hgw.io.read(data / TISSUES[name]), {}
     x = adata.obsm["spatial"][:, 0]
     adata.obs["half"] = x > np.median(x)
-    if name == "cosmx":  # screening the products of all 960 genes takes many minutes
+    if name == "cosmx":
         options = {"genes": adata.var_names[np.argsort(-np.ravel(adata.X.sum(axis=0)))[:300]]}
     if name == "proteins":
         adata.obs["half"] = adata.obs["donor"].astype("category").cat.codes % 2

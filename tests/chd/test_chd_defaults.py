@@ -132,6 +132,31 @@ def test_screening_finds_what_no_single_gene_shows():
     assert set(np.argsort(scores)[-2:]) == {0, 41}
 
 
+def test_screening_on_the_extreme_cells_keeps_weak_products():
+    w = np.random.default_rng(0).standard_normal((303, 10_000))
+    made = {
+        "faint": 0.14 * w[0] * w[135] + w[300],
+        "second": 8 * w[1] * w[130] + w[131] * w[299] + w[301],
+        "skewed": 0.2 * w[2] ** 2 + 4 * (w[302] > 1.5) + 0.2 * w[3] * w[4],
+    }
+    adata = as_adata({str(gene): w[gene] for gene in range(300)} | made)
+    found = ancestors(fitted(adata, targets=list(made), kernel=POLYNOMIAL))
+    assert {target: sorted(map(int, genes)) for target, genes in found.items()} == {
+        "faint": [0, 135],
+        "second": [1, 130, 131, 299],
+        "skewed": [2, 3, 4],
+    }
+
+
+def test_a_screened_linear_path_shows_the_ancestors_and_their_best_rivals():
+    w = np.random.default_rng(0).standard_normal((51, 2000))
+    adata = as_adata({str(gene): w[gene] for gene in range(50)} | {"y": w[7] + w[40] + 0.1 * w[20] + w[50]})
+    path = hgw.get.chd_path(fitted(adata, targets="y", kernel=Linear(), min_effect=0.05), "y")
+    assert path["n_candidates"].tolist() == list(range(12, 0, -1))
+    assert set(path.loc[path["chosen"], "activations"].item()) == {"7", "40"}
+    assert path["removed"].iloc[-3] == "20"
+
+
 def test_more_genes_than_cells():
     adata = independent("gaussian", 0, n=50, n_genes=80)
     adata.X[:, 1] = adata.X[:, 0] + 0.2 * adata.X[:, 1]

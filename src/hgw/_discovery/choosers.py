@@ -117,8 +117,7 @@ class Calibrated:
         kept = genes_of(list(linear.ancestors))
         most = max(min(most, len(kept) + NEW_FACTORS), len(kept) + 2)
         pairs, effects = target.products()
-        # An effect is a share of what the other ancestors leave, and the other products may be among them.
-        floors = _WORTH_FITTING * target.cutoffs.floors[pairs] * (1 - effects.sum())
+        floors = _WORTH_FITTING * target.cutoffs.floors[pairs]
         floors[0] *= bool(kept)  # a target without ancestors gets a p-value from its best product
         units = units_holding(kept + pairs[effects[:, None] >= floors].tolist(), target.units, most)
         return replace(target, quadratic_units=sorted(units))

@@ -84,7 +84,7 @@ def _path_activations(gram: Values, gamma: float, posed: tuple[int, Indices]) ->
             activations = weights**2 / len(genes)
             n_left = _MOST_GENES
         else:
-            lower = cholesky(gram.take(terms, 0).take(terms, 1), gamma)
+            lower = cholesky(gram.take(len(gram) * terms[:, None] + terms), gamma)
             weights = cho_solve((lower, True), moments, check_finite=False)
             activations = gamma * weights**2 / (1 - weights @ moments)
             n_left = int(_SURVIVORS * len(genes))

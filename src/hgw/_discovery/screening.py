@@ -11,11 +11,10 @@ from hgw._discovery.cells import Cells
 from hgw._discovery.selection import EXACT
 from hgw._execution.pool import spans
 
-# All products are first compared on the cells with the largest residuals. For normal residuals, one cell in eight
-# holds half of the evidence. Large panels take fewer, to stay within so many cells x genes x genes.
-_CELLS_TO_AN_EXTREME = 8
-_PRODUCTS_A_TARGET = 2**29
-_FEWEST_EXTREME_CELLS = 500
+# Up to this many genes, all products are compared on the whole sample. More are compared, at the same cost, on the
+# cells with the largest residuals. Where residuals are normal, one such cell in eight holds half of the evidence.
+_GENES_ON_ALL_CELLS = 100
+_FEWEST_EXTREME_CELLS = 500  # of 10,000 cells, these hold over a quarter of it
 _FINALISTS = 64  # the best products on those cells, which are then compared on the whole sample
 _CACHED_GENES = 128  # whose products with all others are summed at a time
 _BINS = 8  # the quantiles of a gene between which a residual is compared
@@ -97,7 +96,7 @@ class Screen:
         return np.abs(precision) / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
 
     def products(self, residual: Floats, genes: Indices, most: int) -> tuple[Indices, Floats]:
-        """Return the pairs x 2 genes whose product best matches a residual, and the share that each explains."""
+        """Return the pairs x 2 genes whose product best matches a residual, and its share of what the others leave."""
         by_gene, (_, means, scales) = self._cells.clipped.T, self._products
         residual = winsorised(residual)
         residual = (residual / (np.linalg.norm(residual) or 1)).astype(np.float32)
@@ -109,13 +108,13 @@ class Screen:
         best = np.argsort(-effects, kind="stable")[:most]
         # As in the robust test, a product counts for less where it is large in the same cells as the noise.
         sandwiches = (products[best] - means[first, second][best, None]) ** 2 @ residual**2 * len(residual)
-        robust = ratio(covariances[best] ** 2, sandwiches)
-        return np.column_stack([first, second])[best], np.minimum(effects[best], robust)
+        robust = np.minimum(effects[best], ratio(covariances[best] ** 2, sandwiches))
+        return np.column_stack([first, second])[best], robust / max(1 - effects[best].sum(), EXACT)
 
     def _finalists(self, residual: Values, genes: Indices) -> Indices:
         """Try all products of these ascending genes on the extreme cells, and return 2 x the best pairs."""
         by_cell, means, scales = self._products
-        size = min(len(residual) // _CELLS_TO_AN_EXTREME, _PRODUCTS_A_TARGET // len(genes) ** 2)
+        size = int(len(residual) * (_GENES_ON_ALL_CELLS / len(genes)) ** 2)
         residual = residual - np.median(residual)
         extreme = _largest(np.abs(residual), max(size, _FEWEST_EXTREME_CELLS))
         values, weights = by_cell[extreme].take(genes, 1), residual[extreme, None]

@@ -129,7 +129,7 @@ def chd_path(
 
     Each step drops the candidate that the fit needs least. The noise ratio rises once a needed one goes. The path is
     that of the chosen kernel, or of the simplest for a target without ancestors. Where candidates were screened, it
-    starts from the short list.
+    starts from the best of them.
 
     Parameters
     ----------
