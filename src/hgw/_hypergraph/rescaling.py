@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from hgw._execution.jit import kernel
+
 
 def to_linear(values: NDArray[Any], log_base: float | None, cofactor: float | None) -> NDArray[Any]:
     """Undo arcsinh(x / `cofactor`) if there is a cofactor, or else log1p if there is a base."""
@@ -49,22 +51,33 @@ class Rescaling:
             of_marker = self.marker_factors[block.indices]
             factors = np.where(of_marker > 0, of_marker, factors)
         values = np.array(block.data, np.float32)
-        self._scale_and_log(values, factors)
+        self._make_linear(values)
+        values *= factors
+        values += 1
+        np.log(values, out=values)
         return sparse.csr_array((values, block.indices, block.indptr), block.shape)
 
     def apply(self, values: NDArray[np.float32]) -> None:
         """Rescale a cells x columns array in place. It may end in further columns of zeros."""
-        factors = self.cell_factors[:, None]
-        if self.marker_factors.any():
-            of_marker = np.pad(self.marker_factors, (0, values.shape[1] - len(self.marker_factors)))
-            factors = np.where(of_marker > 0, of_marker, factors)
-        self._scale_and_log(values, factors)
+        of_columns = np.zeros(values.shape[1], np.float32)
+        of_columns[: len(self.marker_factors)] = self.marker_factors
+        self._make_linear(values)
+        _scale_and_add_one(values, np.ascontiguousarray(self.cell_factors), of_columns)
+        np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor
 
-    def _scale_and_log(self, values: NDArray[np.float32], factors: NDArray[np.float32]) -> None:
+    def _make_linear(self, values: NDArray[np.float32]) -> None:
         if self.has_negatives:
             np.maximum(values, 0, out=values)
         if self.log_base is not None:
             values[...] = to_linear(values, self.log_base, self.cofactor)
-        values *= factors
-        values += 1
-        np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor
+
+
+@kernel
+def _scale_and_add_one(
+    values: NDArray[np.float32], of_rows: NDArray[np.float32], of_columns: NDArray[np.float32]
+) -> None:
+    """Multiply by the column's factor or, where that is 0, by the row's, and add 1."""
+    for i in range(len(values)):
+        of_row = of_rows[i]
+        for j in range(values.shape[1]):
+            values[i, j] = values[i, j] * (of_columns[j] if of_columns[j] > 0 else of_row) + np.float32(1)

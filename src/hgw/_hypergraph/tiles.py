@@ -22,7 +22,7 @@ NARROW = 8
 Tile = NDArray[np.floating]
 
 _CACHE_LINE = 64
-_ROWS_AHEAD = 12  # how far ahead rows are fetched from memory
+_ROWS_AHEAD = 48  # how far ahead rows are fetched from memory
 _MEMBERS_AHEAD = (
     384  # the same for the rows that a flat plan reads, which lie on both sides of those it writes
 )

@@ -64,7 +64,7 @@ def feature_units(signals: Signals, sample: Sample, white: WhiteNoise) -> NDArra
     """
     noise = sample.noise
     averaged_out = mean_squares(sample.rough) / white.in_rough * max(0.0, 1 - white.in_hyperedge)
-    variances = np.maximum(mean_squares(sample.fine + sample.smooth) + averaged_out, noise**2)
+    variances = np.maximum(mean_squares(sample.fine, sample.smooth) + averaged_out, noise**2)
     genes = signals.is_mean & (noise > 0)
     if _are_components(sample, genes, variances[genes]):
         variances[genes] = variances[genes].mean()

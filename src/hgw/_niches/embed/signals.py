@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -140,16 +140,19 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
     n_cells, n_features = signals.tissue.n_cells, len(signals.is_count)
     section_sizes = np.array(list(map(len, signals.tissue.cells)))
     share = sample_size(n_cells, n_features) / n_cells
-
-    def n_sampled(n_rows: int) -> int:
-        return min(n_rows, int(np.ceil(share * n_rows)))
+    sizes = np.minimum(section_sizes, np.ceil(share * section_sizes).astype(np.intp))
+    starts = np.append(0, np.cumsum(sizes))
+    whole = np.empty((3, sizes.sum(), n_features), np.float32)
+    in_place = whole if signals.field.reads is None else None  # a task that may be sent away returns its part
 
     def summarise(section: Section, tiles: TileMap) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        n, size = len(section.rows), n_sampled(len(section.rows))
-        chosen = np.arange(size) * n // size
+        place = slice(*starts[section.index : section.index + 2])
+        size = place.stop - place.start
+        chosen = np.arange(size) * len(section.rows) // size
         at_chosen = section.narrowed(chosen)
         around_chosen = section.narrowed(at_chosen.plan.members)
-        bands, mean = np.empty((3, size, n_features), np.float32), np.empty(n_features)
+        bands = np.empty((3, size, n_features), np.float32) if in_place is None else in_place[:, place]
+        mean = np.empty(n_features)
 
         def keep(columns: slice, tile: Tile) -> None:
             width = columns.stop - columns.start
@@ -165,13 +168,14 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
         list(tiles(keep))
         return bands, mean
 
-    sizes = np.array(list(map(n_sampled, section_sizes)))
-    bands, means = np.empty((3, sizes.sum(), n_features), np.float32), np.empty((len(sizes), n_features))
-    task = signals.as_task(summarise, n_jobs, roots=False)
-    parts = signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
-    for index, (part, stop) in enumerate(zip(parts, np.cumsum(sizes), strict=True)):
-        bands[:, stop - sizes[index] : stop], means[index] = part
-    fine, smooth, rough = bands
+    task, means = signals.as_task(summarise, n_jobs, roots=False), np.empty((len(sizes), n_features))
+    for index, (bands, mean) in enumerate(
+        signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
+    ):
+        means[index] = mean
+        if in_place is None:
+            whole[:, starts[index] : starts[index + 1]] = bands
+    fine, smooth, rough = whole
     return Sample(fine, smooth, rough, np.repeat(np.arange(len(sizes)), sizes), means, section_sizes)
 
 
@@ -185,9 +189,13 @@ def sample_bytes(n_cells: int, n_features: int) -> int:
     return 24 * sample_size(n_cells, n_features) * n_features + 48 * n_features**2
 
 
-def mean_squares(values: NDArray[np.float32]) -> NDArray[np.float64]:
-    """Return each column's mean square."""
-    return np.einsum("ij,ij->j", values, values).astype(np.float64) / len(values)
+def mean_squares(*terms: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return each column's mean square of the sum of the `terms`."""
+    total = np.zeros(terms[0].shape[1])
+    for rows in spans(len(terms[0]), _ROWS_A_TASK // 4):  # their sum then stays in the processor's cache
+        values = reduce(np.add, (term[rows] for term in terms))
+        total += np.einsum("ij,ij->j", values, values)
+    return total / len(terms[0])
 
 
 def map_rows(task: Callable[[slice], R], n_rows: int, n_jobs: int | None) -> list[R]:
