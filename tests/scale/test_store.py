@@ -23,7 +23,9 @@ def expected(interleaved):
 def stored(interleaved, tmp_path_factory):
     path = tmp_path_factory.mktemp("store") / "niches.zarr"
     with pytest.MonkeyPatch.context() as patch:  # chunks that cut through sections, and through hyperedges
-        patch.setattr("hgw._hypergraph.streaming._MOST_ROWS_A_CHUNK", 2500)
+        patch.setattr("hgw._hypergraph.streaming.MOST_ROWS_A_CHUNK", 2500)
+        patch.setattr("hgw._data.stores.MOST_ROWS_A_CHUNK", 2500)
+        patch.setattr("hgw._hypergraph.streaming._ROWS_A_NARROW_CHUNK", 2000)
         patch.setattr("hgw._hypergraph.streaming._ENTRIES_A_CHUNK", 12_001)
         return hgw.tl.niches(interleaved, **NICHES, zarr_store=path, copy=True), path
 
@@ -33,7 +35,9 @@ def test_the_store_holds_the_results_in_memory(stored, expected):
     assert all(isinstance(matrix, da.Array) for matrix in [adata.obsm["X_niche"], *adata.obsp.values()])
     assert [entry.name for entry in path.parent.iterdir()] == ["niches.zarr"]
     assert_same_niches(adata, expected)
-    assert_same_niches(ad.read_zarr(path), expected)
+    read = ad.read_zarr(path)
+    assert_same_niches(read, expected)
+    pd.testing.assert_frame_equal(read.obs, expected.obs, check_categorical=False, check_index_type=False)
 
 
 def test_a_later_session_tests_and_plots_from_the_store(stored, expected):

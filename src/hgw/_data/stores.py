@@ -17,6 +17,7 @@ from scipy import sparse
 
 from hgw._data.records import FORMAT_VERSION
 from hgw._execution.cluster import is_dask
+from hgw._hypergraph.streaming import MOST_ROWS_A_CHUNK
 
 StorePath: TypeAlias = str | PathLike[str]
 Slots: TypeAlias = Collection[tuple[str, str]]
@@ -54,7 +55,7 @@ class Store:
 
         node, meta = self.open(element), np.empty((0, 0), np.float32)
         if is_sparse := "shape" in node.attrs:
-            shape, chunks = tuple(node.attrs["shape"]), (node["indptr"].chunks[0], -1)
+            shape, chunks = tuple(node.attrs["shape"]), (MOST_ROWS_A_CHUNK, -1)
         else:
             shape, chunks = node.shape, node.chunks
         # By its own name, or a cluster would serve chunks that it remembers from an earlier store at this path.

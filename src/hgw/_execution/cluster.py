@@ -22,10 +22,11 @@ T = TypeVar("T")
 U = TypeVar("U")
 R = TypeVar("R")
 
-# Items are sent as one task until it takes this long, or has this many items or bytes.
-_SECONDS_A_TASK = 2
-_MOST_ITEMS_A_TASK = 16
-_BYTES_A_TASK = 2**23
+# The items that go together as one of Dask's tasks take between these times, within these other limits.
+_LEAST_SECONDS = 0.2
+_MOST_SECONDS = 2
+_MOST_ITEMS = 16
+_MOST_BYTES = 2**23
 
 
 def is_dask(matrix: Any) -> bool:
@@ -80,12 +81,15 @@ def remote_results(
     costs the driver some milliseconds, so quick items go together, in groups that shrink towards the end.
     """
     waiting: deque[Any] = deque()
-    pickled_task, left, together = _pickled(iter([task]), 1)[0], len(items), 1
+    pickled_task, left, items_a_second = _pickled(iter([task]), 1)[0], len(items), 0.0
     packed, n_threads, counted_at = map(pack, items), count_threads(client), time.monotonic()
     try:
         while left or waiting:
             while left and len(waiting) <= 2 * n_threads:
-                group, size = _pickled(packed, max(1, min(together, left // (2 * n_threads))))
+                together = np.clip(
+                    left // (2 * n_threads), items_a_second * _LEAST_SECONDS, items_a_second * _MOST_SECONDS
+                )
+                group, size = _pickled(packed, min(max(1, int(together)), _MOST_ITEMS, left))
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Sending large graph")
                     # As bytes, the scheduler passes them on unopened, and Dask computes no array in them first.
@@ -94,8 +98,8 @@ def remote_results(
                 left -= size
             results, seconds = waiting[0].result()
             waiting.popleft()
-            together = min(_MOST_ITEMS_A_TASK, int(len(results) * _SECONDS_A_TASK / max(seconds, 1e-3)))
-            if time.monotonic() > counted_at + _SECONDS_A_TASK:  # a cluster may grow
+            items_a_second = len(results) / max(seconds, 1e-3)
+            if time.monotonic() > counted_at + _MOST_SECONDS:  # a cluster may grow
                 n_threads, counted_at = count_threads(client), time.monotonic()
             yield from results
     finally:
@@ -120,7 +124,7 @@ def _pickled(values: Iterator[Any], most: int) -> tuple[bytes, int]:
     """Return up to `most` of the next `values` in one stream, which holds what they share once, and their number."""
     file, size = io.BytesIO(), 0
     pickler = _Pickler(file)
-    while size < most and file.tell() < _BYTES_A_TASK:
+    while size < most and file.tell() < _MOST_BYTES:
         pickler.dump(next(values))
         size += 1
     return file.getvalue(), size

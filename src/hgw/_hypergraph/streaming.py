@@ -24,7 +24,7 @@ Strips: TypeAlias = list[tuple[slice, Kept[NDArray[np.float32]]]]
 """A section's values by runs of columns: its cells in ascending order x (bands x those columns)."""
 
 _VALUES_A_TASK = 2**24
-_MOST_ROWS_A_CHUNK = 2**17  # a few sections, so that reading one takes little else off the disk
+MOST_ROWS_A_CHUNK = 2**17  # a few sections, so that reading one takes little else off the disk
 _ROWS_A_NARROW_CHUNK = 2**19  # of names or coordinates
 _ENTRIES_A_CHUNK = 2**21  # of a sparse matrix
 _SEPARATOR = "\0"
@@ -59,7 +59,7 @@ def write_dense(
     import zarr
 
     n_cells, n_columns = sum(map(len, cells)), sections[0][-1][0].stop
-    step = min(n_cells, _MOST_ROWS_A_CHUNK, 1 + _VALUES_A_TASK // (n_bands * n_columns))
+    step = min(n_cells, MOST_ROWS_A_CHUNK, 1 + _VALUES_A_TASK // (n_bands * n_columns))
     array = zarr.create_array(
         target,
         shape=(n_cells, n_bands * n_columns),
@@ -99,7 +99,7 @@ def write_pattern(
 
     indptr, group = joined_indptr(sections, cells), zarr.create_group(target, attributes=attributes)
     layout: dict[str, Any] = {"shape": (int(indptr[-1]),), "chunks": (_ENTRIES_A_CHUNK,), "compressors": None}
-    group.create_array("indptr", data=indptr, chunks=(_MOST_ROWS_A_CHUNK,), compressors=None)
+    group.create_array("indptr", data=indptr, chunks=(min(len(indptr), _ENTRIES_A_CHUNK),), compressors=None)
     group.create_array("data", dtype=np.float32, fill_value=1, **layout)  # so it needs no chunks
     array = group.create_array("indices", dtype=indptr.dtype, **layout)
 

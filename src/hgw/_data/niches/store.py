@@ -24,6 +24,7 @@ from hgw._hypergraph.streaming import write_rows
 _MAPPING = {"encoding-type": "dict", "encoding-version": "0.1.0"}
 _TEXT = {"encoding-type": "string-array", "encoding-version": "0.2.0"}
 _ANNDATA = {"encoding-type": "anndata", "encoding-version": "0.1.0"}
+_ROWS_A_CHUNK = 2**21  # of a column of `obs`
 _OTHER_BYTES_A_CELL = 120  # beside the embedding: the graph and the hypergraph with k = 1, and `obs`
 
 
@@ -53,7 +54,7 @@ def niche_store(
         lifts = [record for key, record in all_records(adata, kinds.LIFT).items() if key in writes]
         wanted = {name for place, name in slots if place == "obsm"}
         wanted |= {lift["params"]["spatial_key"] for lift in lifts}
-        stream = partial(_stream_if_long, store.draft, lazy_expression(adata), n_jobs)
+        stream = partial(_write_if_long, store.draft, lazy_expression(adata), n_jobs)
         for key in wanted & set(adata.obsm) - set(obsm):
             if (store.path / "obsm" / key).exists():  # it may be read from the store that is about to go
                 adata.obsm[key] = loaded(adata.obsm[key])
@@ -84,11 +85,19 @@ def _write(group: Any, stream: Callable[[str, Any], bool] | None, /, **elements:
             anndata.experimental.write_dispatched(group, name, storable, write_one)
 
 
-def _stream_if_long(root: Path, reads: Any, n_jobs: int | None, element: str, values: Any) -> bool:
-    """Write the cells' names or a Dask array in `obsm` by chunks, and say whether `values` was one of those."""
-    is_text = isinstance(values, np.ndarray) and values.dtype.kind in "OT"
-    if element.startswith("obs/") and is_text and len(values):
+def _write_if_long(root: Path, reads: Any, n_jobs: int | None, element: str, values: Any) -> bool:
+    """Write an array of `obs` or a Dask array of `obsm`, and say whether `values` was one of those.
+
+    anndata would encode all of it in this process, and in many small chunks.
+    """
+    import zarr
+
+    is_of_obs = element.startswith("obs/") and type(values) is np.ndarray and len(values) > 0
+    if is_of_obs and values.dtype.kind in "OT":
         write_rows(root / element, values, attributes=_TEXT, reads=reads, n_jobs=n_jobs)
+    elif is_of_obs and values.dtype.kind in "biuf":
+        chunks, quick = (min(len(values), _ROWS_A_CHUNK),), zarr.codecs.BloscCodec(cname="lz4")
+        zarr.create_array(root / element, data=values, chunks=chunks, compressors=quick, attributes=DENSE)
     elif element.startswith("obsm/") and is_dask(values):
         write_rows(root / element, values, attributes=DENSE, reads=reads, n_jobs=n_jobs)
     else:
