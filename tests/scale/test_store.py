@@ -54,8 +54,10 @@ def test_a_later_session_tests_and_plots_from_the_store(stored, expected):
 def test_a_store_is_replaced_only_where_nothing_is_lost(interleaved, tmp_path, monkeypatch):
     adata, path = interleaved[:600].copy(), tmp_path / "niches.zarr"
     adata.obs["note"] = np.array(["a", 1, None] * 200, dtype=object)
+    adata.obs_names = ["", "a\0b", "zelle ü", *adata.obs_names[3:]]
     arguments = {"library_key": "section", "n_clusters": 2, "zarr_store": path}
     hgw.tl.niches(adata, **arguments)
+    assert list(ad.read_zarr(path).obs_names) == list(adata.obs_names)
     earlier, embedding = adata.copy(), np.asarray(adata.obsm["X_niche"])
     with pytest.raises(FileExistsError, match="overwrite=True"):
         hgw.tl.niches(adata, **arguments)

@@ -23,7 +23,7 @@ _GLIBC_DEFAULT = 2**17  # bytes, for each of those options; they stay fixed once
 # Arrays up to 32 MB, the most that glibc allows, come from its heaps. A thread's heaps, of 64 MB each, are kept.
 _WHILE_REUSING = {_M_MMAP_THRESHOLD: 2**25, _M_TOP_PAD: 2**26, _M_TRIM_THRESHOLD: 2**29}
 _IDLE_SECONDS = 3  # after a worker's last task, until it hands its freed memory back
-_hand_back: list[threading.Timer] = []
+_hand_back: list[threading.Timer] = []  # the timers for that, which the next task cancels
 
 
 def available_bytes() -> float:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from hgw._data.inputs.arguments import as_list, check_key, listing
@@ -178,13 +178,14 @@ class Expression:
 
     def _survey_block(self, sampled: NDArray[np.intp], with_totals: bool) -> tuple[Any, ...]:
         block = self.read(slice(None))
-        has_negatives, totals, column_sums = _sums(block)
-        if not np.isfinite(totals).all():
-            broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
-            raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
-        sample = block[sampled]
         if not with_totals:
-            return has_negatives, np.empty(0), np.empty(0), np.empty(0), sample
+            values = block.data if sparse.issparse(block) else block
+            lowest, highest = float(values.min(initial=0)), float(values.max(initial=0))
+            self._check_finite([lowest, highest])
+            return lowest < 0, np.empty(0), np.empty(0), np.empty(0), block[sampled]
+        has_negatives, totals, column_sums = _sums(block)
+        self._check_finite(totals)
+        sample = block[sampled]
         depths = totals
         if has_negatives:
             block = block.maximum(0) if sparse.issparse(block) else np.maximum(block, 0)
@@ -192,6 +193,11 @@ class Expression:
         if self.proteins:
             _, depths, _ = _sums(block[:, ~self.is_protein])
         return has_negatives, totals, depths, column_sums, sample
+
+    def _check_finite(self, summary: ArrayLike) -> None:
+        if not np.isfinite(summary).all():
+            broken = self.names[~np.isfinite(self.read_dense(slice(None))).all(axis=0)]
+            raise ValueError(f"The values of {listing(broken)} include NaN or infinity. Fill or drop them.")
 
     def most_variable(self, n_genes: int, n_jobs: int | None) -> Self:
         """Keep the genes whose variance most exceeds that of genes with a similar mean, in their order."""

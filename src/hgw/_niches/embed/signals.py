@@ -169,9 +169,8 @@ def draw_sample(signals: Signals, n_jobs: int | None) -> Sample:
         return bands, mean
 
     task, means = signals.as_task(summarise, n_jobs, roots=False), np.empty((len(sizes), n_features))
-    for index, (bands, mean) in enumerate(
-        signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
-    ):
+    parts = signals.field.map(task, n_jobs=n_jobs, progress="Sampling features")
+    for index, (bands, mean) in enumerate(parts):
         means[index] = mean
         if in_place is None:
             whole[:, starts[index] : starts[index + 1]] = bands
