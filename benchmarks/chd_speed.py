@@ -67,9 +67,9 @@ def xenium(data, forest_genes):
     print(f"forests: {np.round(times, 1)} s a gene, {theirs:.0f} s scaled, {theirs / ours:.0f}x")
 
 
-def tissue(data, sources):
-    """Time the Xenium panel with its coordinates. Run it with another release on the path to compare."""
-    adata = hgw.io.read(data / "vendor/xenium_mouse_brain")
+def tissue(data, sources, name="xenium_mouse_brain"):
+    """Time a panel with its coordinates. Run it with another release on the path to compare."""
+    adata = hgw.io.read(data / "vendor" / name)
     elapsed = seconds(hgw.tl.chd, adata, **({} if sources == "cell" else {"sources": sources}))
     print(f"{sources}: {elapsed:.1f} s, {len(hgw.get.chd_edges(adata))} edges")
 
@@ -89,7 +89,7 @@ def scaling(sizes):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["reference", "xenium", "cell", "neighbors", "scaling"])
+    parser.add_argument("part", choices=["reference", "xenium", "cell", "neighbors", "cosmx", "scaling"])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--levels", type=int, nargs="+", choices=[2, 3], default=[2, 3])
@@ -102,5 +102,7 @@ if __name__ == "__main__":
         xenium(arguments.data, arguments.forest_genes)
     elif arguments.part == "scaling":
         scaling(arguments.cells)
+    elif arguments.part == "cosmx":
+        tissue(arguments.data, "neighbors", "cosmx_lung.zip")
     else:
         tissue(arguments.data, arguments.part)
