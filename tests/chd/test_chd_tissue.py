@@ -252,3 +252,10 @@ def test_bad_arguments_are_named(options, message):
     with pytest.raises((KeyError, ValueError), match=message):
         hgw.tl.chd(adata, **options)
     assert not adata.uns
+
+
+def test_the_gaussian_level_does_not_win_by_giving_up_a_rare_type(public_data):
+    adata = hgw.io.read(public_data / "vendor/xenium_mouse_brain")
+    hgw.tl.chd(adata, targets=["Gpr17", "Sst", "Rxfp1"])
+    # Both mark the oligodendrocyte lineage, whose cells are the extreme ones of Gpr17.
+    assert {"Sema3d", "Sox10"} <= set(hgw.get.chd_edges(adata).query("target == 'Gpr17'")["source"])

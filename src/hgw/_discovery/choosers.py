@@ -176,7 +176,8 @@ def _select(target: Target, level: Level, simpler: Selection) -> tuple[Selection
     cells, units = target.search.cells, target.shortlist(level)
     if level.flexible:
         matrices = Matrices(level, cells.sample[: target.search.plan.dense_size])
-        return select_flexible(matrices, target.gene, partial(_suggest, target), simpler, target.cutoffs)
+        suggest, is_sparse = partial(_suggest, target), cells.is_sparse[target.gene]
+        return select_flexible(matrices, target.gene, suggest, simpler, target.cutoffs, is_sparse)
     if level.is_linear:
         own = replace(target.linear, improves=target.linear.improves and not simpler.ancestors)
         return own, sorted({*units, *own.ancestors})

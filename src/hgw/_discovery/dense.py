@@ -194,6 +194,7 @@ def select_flexible(
     suggest: Callable[[Floats, bool], list[Unit]],
     simpler: Selection,
     cutoffs: Cutoffs,
+    is_sparse: bool,
 ) -> tuple[Selection, list[Unit]]:
     """Return the ancestors, and the candidates that were tried.
 
@@ -215,7 +216,14 @@ def select_flexible(
     if pvalue > cutoffs.pvalue:
         return Selection(residual, pvalue=pvalue), units
 
+    def loses_signal(forecast: _Forecast) -> bool:
+        # The loss caps extreme cells, so giving them up can lower it. In a sparse gene they are the signal.
+        ours, theirs = (np.square(errors[len(y) // 4 :]).sum() for errors in (forecast.errors, residual))
+        return is_sparse and bool(simpler.ancestors) and ours > theirs
+
     forecast = _forecast(matrices, y, units, _FIRST_RATIO)
+    if loses_signal(forecast):
+        return Selection(residual, pvalue=pvalue), units
     ancestors, forecast = _eliminate(matrices, y, units, units, forecast, simpler, cutoffs)
     tried = units
     # A weak ancestor shows only once the strong ones are fitted well.
@@ -230,7 +238,9 @@ def select_flexible(
         units = [*ancestors, *added]
         ancestors, forecast = _eliminate(matrices, y, units, units, wider, simpler, cutoffs)
     improves = bool(ancestors) and forecast.loss < (1 - cutoffs.curved_effect) * _loss(residual)
-    return Selection(forecast.errors, forecast.loss, ancestors, pvalue, improves), tried
+    return Selection(
+        forecast.errors, forecast.loss, ancestors, pvalue, improves and not loses_signal(forecast)
+    ), tried
 
 
 def _newcomers(suggested: list[Unit], known: list[Unit], n_kept: int) -> list[Unit]:
