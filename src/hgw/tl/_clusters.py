@@ -148,7 +148,7 @@ def _cluster(
     else:
         if n_clusters is None:
             search = search_number(embedding, min(max_clusters, len(embedding)), n_jobs)
-            n_clusters, tried = search.best, pd.DataFrame(asdict(search)).assign(score=search.score)
+            n_clusters, tried = search.chosen, pd.DataFrame(asdict(search)).assign(score=search.score)
         points = leading_components(embedding, n_clusters)
         labeller = None if n_clusters == 1 else METHODS[method](points, n_clusters, seed, n_jobs)
         width = points.shape[1]

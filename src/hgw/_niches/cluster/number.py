@@ -8,20 +8,21 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
-from hgw._execution.pool import ordered_map
+from hgw._execution.pool import ordered_results
 from hgw._niches.cluster.consensus import Sampler, fit_many
 from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
 
-# The first three were chosen together on the benchmark's tissues; `niches_accuracy.py price` shows their effect.
+# The first four were chosen together on the benchmark's tissues; `niches_accuracy.py price` shows their effect.
 _FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below this gains nothing
-_PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
-_WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
+_PRICE_OF_A_NICHE = 0.3  # in the units of `distinctness`
+_WORTH_OF_STABILITY = 2  # likewise, for a stability of 1
+_NEAR_TIE = 0.15  # about twice what other draws change a score by; a number this far behind counts 1/e as much
 
-_FITS = 40  # for each number; fewer make its stability, and so the choice, noisy
+_FITS = 40  # for each number; fewer make its stability noisy
 _JUDGED_CELLS = 2**14  # on which each number's distinctness is measured
-_NUMBERS_AT_ONCE = 4  # fixed, so that where the search stops does not depend on the threads
-_HOPELESS = 0.75  # the search stops when the last two of those score this far below the best
+_HOPELESS = 4 * _NEAR_TIE  # the search stops when two numbers in a row score this far below the best
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,14 @@ class Search:
         )
 
     @property
-    def best(self) -> int:
-        """The number with the highest score."""
-        return int(self.n_clusters[self.score.argmax()])
+    def chosen(self) -> int:
+        """The geometric mean of the numbers, weighted by how near each comes to the highest score.
+
+        Where tissue changes gradually, 4 niches may score as well as 8, and rounding would pick the winner.
+        """
+        numbers = np.arange(self.n_clusters[0], self.n_clusters[-1] + 1)
+        scores = np.interp(numbers, self.n_clusters, self.score)
+        return round(np.exp(softmax(scores / _NEAR_TIE) @ np.log(numbers)))
 
 
 def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
@@ -58,7 +64,7 @@ def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
     points, weights = sampler.draw(_JUDGED_CELLS, None, np.random.default_rng(0))
 
     def judge(n_clusters: int) -> tuple[int, float, float]:
-        fits = fit_many(sampler, n_clusters, _FITS, np.random.default_rng([0, n_clusters]), 1)
+        fits = fit_many(sampler, n_clusters, _FITS, np.random.default_rng([0, n_clusters]), n_jobs)
         agreed = fits.agreed()
         labels = Mixture.fit(fits.points, fits.weights, agreed).predict(points)
         return (
@@ -68,9 +74,8 @@ def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
         )
 
     numbers, judged = _numbers_to_try(_dimensions(points, weights), most), []
-    for start in range(0, len(numbers), _NUMBERS_AT_ONCE):
-        some = numbers[start : start + _NUMBERS_AT_ONCE]
-        judged += ordered_map(judge, some, n_jobs=n_jobs, progress=f"Trying {some[0]} to {some[-1]} niches")
+    for result in ordered_results(judge, numbers, n_jobs=1, progress="Trying numbers of niches"):
+        judged.append(result)
         search = Search(*map(np.array, zip(*judged, strict=True)))
         if search.score[-2:].max() < search.score.max() - _HOPELESS:
             break
