@@ -67,9 +67,9 @@ def niche_features(
     normalize
         How to transform the values as they are read; `X` is not changed. With `"auto"`, counts are scaled to the
         median total and logged, protein intensities are divided by each marker's mean and logged, and logarithms
-        and scaled values are not logged again. `"total"`, which :func:`hgw.tl.niches` uses, also undoes a logarithm
-        or arcsinh of raw counts, to scale them to one total. `True` treats the values as counts, and `False` leaves
-        them as they are.
+        and scaled values are not logged again. `"total"`, which :func:`hgw.tl.niches` uses, also goes back to the
+        counts where they were logged raw or scaled to another total, such as 10,000. `True` treats the values as
+        counts, and `False` leaves them as they are.
     store
         Whether to keep the features in `obsm`. `False` saves memory: later steps compute them as they need them.
     hypergraph_key

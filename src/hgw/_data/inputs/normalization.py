@@ -50,12 +50,13 @@ class Normalized:
     def of(cls, expression: Expression, values: Values, survey: Survey, n_jobs: int | None) -> Self:
         """Apply the default transformation of this kind of `values`. Logged raw counts are treated as counts."""
         are_counts = values.kind == COUNTS or values.are_logged_raw
-        if not are_counts and (values.kind == SCALED or values.log_base == np.e):
+        are_ready = not are_counts and values.log_base == np.e and values.one_count == 1
+        if are_ready or values.kind == SCALED:
             return cls(expression, values, survey)
         linear = _linear_survey(expression, values, survey, n_jobs) if values.are_logged_raw else survey
-        target, cell_factors = None, np.ones_like(linear.depths)
+        target, cell_factors = None, np.full_like(linear.depths, 1 / values.one_count)
         if are_counts:
-            target = _median_total(linear.depths)
+            target = _median_total(linear.depths) / values.one_count
             cell_factors = _size_factors(expression, linear, target)
         # Intensities do not grow with a cell's total, and nor do proteins that were stained beside counted genes.
         is_marker = expression.is_protein if are_counts else values.kind == INTENSITIES
@@ -83,8 +84,9 @@ def normalize_values(
 ) -> Normalized:
     """Check the values, transform them as `normalize` says, and tell the user what was chosen.
 
-    `"auto"` goes by what the values are, and `"total"` also scales logged raw counts to one total. `True` treats
-    the values as counts, and `False` leaves them as they are. For `room`, see `Expression.survey`.
+    `"auto"` goes by what the values are, and `"total"` also brings counts that were logged or scaled otherwise to
+    their median total. `True` treats the values as counts, and `False` leaves them as they are. For `room`, see
+    `Expression.survey`.
     """
     check_normalize(normalize)
     survey = expression.survey(n_jobs, room=room)
@@ -96,6 +98,8 @@ def normalize_values(
             f"that is undone, {_TREATMENTS[COUNTS]}" if values.are_logged_raw else _TREATMENTS[values.kind]
         )
         _log.info(f"The values look like {values}, so {treatment}.")
+        if values.one_count != 1:
+            _log.info(f"One count was scaled to about {values.one_count:.3g}, and is brought back to 1.")
         if values.kind == COUNTS and expression.proteins:
             proteins = listing(expression.names[expression.is_protein], most=6)
             _log.info(f"For the proteins, {proteins}, {_TREATMENTS[INTENSITIES]}.")
@@ -108,8 +112,10 @@ def normalize_values(
 
 
 def as_treated(values: Values, normalize: bool | str) -> Values:
-    """Return the account of `values` that `normalize` acts on: only `"total"` looks behind logarithms."""
-    return values if normalize == "total" else replace(values, are_logged_raw=False, cofactor=None)
+    """Return the account of `values` that `normalize` acts on: only `"total"` goes back to the counts."""
+    if normalize == "total":
+        return values
+    return replace(values, are_logged_raw=False, cofactor=None, one_count=1.0)
 
 
 def match_scale(

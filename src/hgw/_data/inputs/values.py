@@ -34,6 +34,8 @@ _LEAST_LOGARITHM = 2
 _COMMON_BASES = (np.e, 2.0, 10.0)
 # How far from a whole number a recovered count may be. It allows for float32, and for text with three decimals.
 _COUNT_TOLERANCE = 0.01
+# Cells that were scaled to their median total have one count within this factor of 1, in any sample of them.
+_ABOUT_ONE = 1.25
 # The fewest values from which a cue is read.
 _FEWEST_VALUES = 20
 # Cells that were scaled to one total differ in it only by rounding.
@@ -64,6 +66,8 @@ class Values:
     """Whether they are logarithms of raw counts, which were not scaled to one total first."""
     cofactor: float | None = None
     """Where those logarithms are really arcsinh(count / cofactor), the cofactor."""
+    one_count: float = 1.0
+    """What one count of the median cell became when the cells were scaled, as to a total of 10,000."""
 
     @property
     def is_linear(self) -> bool:
@@ -116,10 +120,13 @@ def _read_from_sample(expression: Expression, survey: Survey | None) -> Values:
     shares = [_share_of_multiples(reading.linear(sample)) for reading in readings]
     if max(shares) > 0.5:
         best = readings[int(np.argmax(shares))]
-        return replace(best, are_logged_raw=not best.is_linear and _are_raw(best.linear(sample.data)))
+        if not best.is_linear and _are_raw(best.linear(sample.data)):
+            return replace(best, are_logged_raw=True)
+        one_count = float(np.median(_smallest_of_cells(best.linear(sample))))
+        return best if 1 / _ABOUT_ONE < one_count < _ABOUT_ONE else replace(best, one_count=one_count)
     if could_be_logs:
-        one_count = np.sinh(np.quantile(sample.data, ODD_SHARE, method="lower"))
-        arcsinh = Values(LOGARITHMS, np.e, are_logged_raw=True, cofactor=float(1 / one_count))
+        one_count = float(np.sinh(np.quantile(sample.data, ODD_SHARE, method="lower")))
+        arcsinh = Values(LOGARITHMS, np.e, are_logged_raw=True, cofactor=1 / one_count)
         if _are_raw(arcsinh.linear(sample.data)):
             return arcsinh
     for reading in readings:
@@ -146,11 +153,15 @@ def _is_centred(values: NDArray[np.float64]) -> bool:
     return bool(-trimmed[trimmed < 0].sum() > _NEGATIVE_MASS_OF_SCALED * trimmed[trimmed > 0].sum())
 
 
+def _smallest_of_cells(cells: sparse.csr_array) -> NDArray[np.float64]:
+    """Return the smallest value of each cell that has any."""
+    return np.minimum.reduceat(cells.data, cells.indptr[:-1][np.diff(cells.indptr) > 0])
+
+
 def _share_of_multiples(cells: sparse.csr_array) -> float:
     """Return the share of the values above their cell's smallest that are whole multiples of it."""
     sizes = np.diff(cells.indptr)
-    smallest = np.minimum.reduceat(cells.data, cells.indptr[:-1][sizes > 0])
-    ratios = cells.data / np.repeat(smallest, sizes[sizes > 0])
+    ratios = cells.data / np.repeat(_smallest_of_cells(cells), sizes[sizes > 0])
     # Beyond 1 / tolerance, rounding errors hide whether a ratio is whole.
     ratios = ratios[(ratios > 1 + _COUNT_TOLERANCE) & (ratios < 1 / _COUNT_TOLERANCE)]
     if len(ratios) < _FEWEST_VALUES:

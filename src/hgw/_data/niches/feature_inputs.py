@@ -156,6 +156,7 @@ def _normalized_as_recorded(
         record.get("log_base"),
         are_logged_raw="log_base" in record and "target_total" in record,
         cofactor=record.get("cofactor"),
+        one_count=record.get("one_count", 1.0),
     )
     survey = expression.survey(n_jobs)
     if record["normalized"]:

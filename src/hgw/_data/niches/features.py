@@ -103,6 +103,7 @@ def _transformation(normalized: Normalized | None) -> dict[str, Any]:
         "values": normalized.values.kind,
         "log_base": normalized.values.log_base,
         "cofactor": normalized.values.cofactor,
+        "one_count": normalized.values.one_count,
         "normalized": expression.rescaling is not None,
         "target_total": normalized.target_total,
         "controls": expression.controls or None,
