@@ -16,6 +16,7 @@ from hgw._data.niches.embedding import open_components, why_no_niches
 from hgw._data.niches.origins import find_origins, report_origins
 from hgw._niches.cluster.clustering import Niches, describe_niches, extend_niches, leading_components
 from hgw._niches.cluster.components import Components
+from hgw._niches.cluster.evening import Evening, evened
 from hgw._niches.cluster.methods import METHODS
 from hgw._niches.cluster.mixture import Labeller
 from hgw._niches.cluster.number import search_number
@@ -142,6 +143,8 @@ def _cluster(
 ) -> tuple[Niches, pd.DataFrame | None]:
     """Return the niches and, if their number was sought, the table of the numbers tried."""
     embedding, seed, tried = cells.for_fitting(n_jobs), seed % 2**32, None
+    evening = Evening.fit(embedding)
+    embedding = evened(embedding, evening)
     labeller: Labeller | None
     if resolution is not None:
         labeller, width = leiden_at(embedding, resolution, seed), embedding.shape[1]
@@ -152,7 +155,7 @@ def _cluster(
         points = leading_components(embedding, n_clusters)
         labeller = None if n_clusters == 1 else METHODS[method](points, n_clusters, seed, n_jobs)
         width = points.shape[1]
-    niches = describe_niches(embedding, labeller, width, seed, n_jobs)
+    niches = describe_niches(embedding, evening, labeller, width, seed, n_jobs)
     if len(embedding) < len(cells):
         niches = extend_niches(niches, embedding, labeller, width, cells, n_jobs)
     return niches, tried

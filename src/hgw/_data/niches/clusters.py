@@ -42,6 +42,7 @@ def write_niches(
         n_clusters=len(niches.model.mixture.shares),
         mixture=asdict(niches.model.mixture),
         rivals=None if niches.model.rivals is None else asdict(niches.model.rivals),
+        evening=None if niches.model.evening is None else asdict(niches.model.evening),
         largest_distance=niches.largest_distance,
         linkage=niches.tree.linkage,
         niche_of_leaf=niche_of_leaf,

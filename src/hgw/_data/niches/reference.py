@@ -28,6 +28,7 @@ from hgw._data.niches.hypergraph import lift_behind
 from hgw._data.records import find_record, replaced_source, require_record
 from hgw._data.writing import write_record
 from hgw._niches.cluster.clustering import Model
+from hgw._niches.cluster.evening import Evening
 from hgw._niches.cluster.mixture import Mixture
 from hgw._niches.embed.embedding import Projection
 
@@ -76,13 +77,15 @@ def read_reference(adata: AnnData, key: str) -> Reference:
             f"A step behind the reference's {key!r} has been run again since. Run `hgw.tl.niches` on it."
         )
     mixture = Mixture(**niches["mixture"])
+    rivals = Mixture(**niches["rivals"]) if "rivals" in niches else None
+    evening = Evening(**niches["evening"]) if "evening" in niches else None
     names = [str(number) for number in range(len(mixture.shares))]
     return Reference(
         require_record(adata, lift_behind(adata, key), kinds.LIFT)["params"],
         features,
         Projection(**embedding["projection"]),
         bool(embedding["params"]["correct_sections"]),
-        Model(mixture, Mixture(**niches["rivals"]) if "rivals" in niches else None),
+        Model(mixture, rivals, evening),
         float(niches["largest_distance"]),
         *_names_and_colors(adata, shown, key, names),
         (embedding["fingerprint"], niches["fingerprint"]),

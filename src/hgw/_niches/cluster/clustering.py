@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from hgw._execution.pool import ordered_map, spans
 from hgw._niches.cluster.components import Components
 from hgw._niches.cluster.consensus import SPARE_COMPONENTS, Sampler, fit_many
+from hgw._niches.cluster.evening import Evening, evened
 from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats, Labeller, Mixture, one_hot
 from hgw._niches.cluster.tree import Tree, grow_tree
 
@@ -25,6 +26,8 @@ class Model:
     mixture: Mixture
     rivals: Mixture | None
     """A stack of single fits, their clusters numbered like the niches that they overlap most."""
+    evening: Evening | None
+    """What is done to the embedding first. The mixtures, and the methods below, take the result."""
 
     def confidence(self, points: Floats, labels: NDArray[np.integer]) -> Floats:
         """Return the probability of each point's label, times the share of the rivals that give it too."""
@@ -60,9 +63,14 @@ def leading_components(embedding: Floats, n_clusters: int) -> Floats:
 
 
 def describe_niches(
-    embedding: Floats, labeller: Labeller | None, width: int, seed: int, n_jobs: int | None
+    embedding: Floats,
+    evening: Evening | None,
+    labeller: Labeller | None,
+    width: int,
+    seed: int,
+    n_jobs: int | None,
 ) -> Niches:
-    """Label all cells from their first `width` components; without a `labeller`, all are one niche."""
+    """Label all cells from the first `width` components of an evened `embedding`; with no `labeller`, as one niche."""
     points, tasks = embedding[:, :width], spans(len(embedding), CELLS_A_TASK)
     labels = np.zeros(len(points), np.intp)
     if labeller is not None:
@@ -78,7 +86,7 @@ def describe_niches(
         some = np.union1d(some, np.unique(labels, return_index=True)[1])
         mixture = Mixture.fit(points[some], np.ones(len(some), np.float32), one_hot(labels[some], len(kept)))
     sampler = Sampler(embedding)
-    model = Model(mixture, _fit_rivals(sampler, mixture, seed, n_jobs))
+    model = Model(mixture, _fit_rivals(sampler, mixture, seed, n_jobs), evening)
     confidence = ordered_map(
         lambda rows: model.confidence(embedding[rows], labels[rows]), tasks, n_jobs=n_jobs
     )
@@ -104,7 +112,7 @@ def extend_niches(
         niche_of_cluster = {cluster: niche for niche, cluster in enumerate(labeller.predict(examples))}
 
     def block(points: Floats, _: int) -> tuple[NDArray[np.int16], Floats, NDArray[np.integer]]:
-        labels = np.zeros(len(points), np.int16)
+        points, labels = evened(points, model.evening), np.zeros(len(points), np.int16)
         if labeller is not None:
             clusters = labeller.predict(points[:, :width].astype(np.float64))
             known = [niche_of_cluster.get(cluster, -1) for cluster in range(clusters.max() + 1)]
@@ -120,7 +128,9 @@ def extend_niches(
     def renumbered(mixture: Mixture) -> Mixture:
         return Mixture(mixture.shares[..., order], mixture.means[..., order, :], mixture.covariance)
 
-    model = Model(renumbered(model.mixture), model.rivals and renumbered(model.rivals))
+    model = replace(
+        model, mixture=renumbered(model.mixture), rivals=model.rivals and renumbered(model.rivals)
+    )
     return Niches(labels, confidence, model, niches.largest_distance, Tree(leaves, tree.linkage))
 
 
@@ -128,8 +138,9 @@ def assign(model: Model, embedding: Floats, n_jobs: int | None) -> tuple[NDArray
     """Return each cell's likeliest niche, the confidence in it, and the Mahalanobis distance to it."""
 
     def block(rows: slice) -> tuple[NDArray[np.intp], Floats, Floats]:
-        labels = model.mixture.predict(embedding[rows])
-        return labels, model.confidence(embedding[rows], labels), model.distances(embedding[rows], labels)
+        points = evened(embedding[rows], model.evening)
+        labels = model.mixture.predict(points)
+        return labels, model.confidence(points, labels), model.distances(points, labels)
 
     parts = ordered_map(block, spans(len(embedding), CELLS_A_TASK), n_jobs=n_jobs)
     labels, confidence, distance = map(np.concatenate, zip(*parts, strict=True))

@@ -12,13 +12,16 @@ from scipy.special import softmax
 
 from hgw._execution.pool import ordered_results
 from hgw._niches.cluster.consensus import Sampler, fit_many
+from hgw._niches.cluster.evening import dimensions
 from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
 
 # The first four were chosen together on the benchmark's tissues; `niches_accuracy.py price` shows their effect.
 _FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below this gains nothing
-_PRICE_OF_A_NICHE = 0.3  # in the units of `distinctness`
-_WORTH_OF_STABILITY = 2  # likewise, for a stability of 1
-_NEAR_TIE = 0.15  # about twice what other draws change a score by; a number this far behind counts 1/e as much
+_PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
+_WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
+_NEAR_TIE = (
+    0.15  # about twice what other draws change a score by; a number this far behind counts 1/e as much
+)
 
 _FITS = 40  # for each number; fewer make its stability noisy
 _JUDGED_CELLS = 2**14  # on which each number's distinctness is measured
@@ -73,7 +76,8 @@ def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
             _adjusted_rand(fits.overlaps(agreed)).mean(),
         )
 
-    numbers, judged = _numbers_to_try(_dimensions(points, weights), most), []
+    fewest = round(dimensions(np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))))
+    numbers, judged = _numbers_to_try(fewest, most), []
     for result in ordered_results(judge, numbers, n_jobs=1, progress="Trying numbers of niches"):
         judged.append(result)
         search = Search(*map(np.array, zip(*judged, strict=True)))
@@ -93,12 +97,6 @@ def _distinctness(points: Floats, weights: Floats, labels: NDArray[np.intp]) -> 
     floor = (_FINEST_VARIANCE * np.trace(total) or 1) * np.eye(len(total))
     shrinkage = np.linalg.slogdet(total + floor)[1] - np.linalg.slogdet(within + floor)[1]
     return float(shrinkage + shares @ np.log(shares))
-
-
-def _dimensions(points: Floats, weights: Floats) -> int:
-    """Return the number of equally strong components that the variance is spread over (the participation ratio)."""
-    covariance = np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))
-    return round(np.trace(covariance) ** 2 / ((covariance**2).sum() or 1))
 
 
 def _numbers_to_try(fewest: int, most: int) -> list[int]:
