@@ -74,7 +74,13 @@ class Fits:
 
 
 def fit_many(
-    sampler: Sampler, n_clusters: int, n_fits: int, random: np.random.Generator, n_jobs: int | None
+    sampler: Sampler,
+    n_clusters: int,
+    n_fits: int,
+    random: np.random.Generator,
+    n_jobs: int | None,
+    *,
+    favour_large: bool = True,
 ) -> Fits:
     """Fit mixtures to an embedding whose components come in order of strength, each batch to its own sample."""
     size = max(_CELLS_A_FIT, _CELLS_A_CLUSTER * n_clusters)
@@ -82,7 +88,13 @@ def fit_many(
 
     def batch(task: tuple[int, np.random.Generator]) -> tuple[NDArray[np.intp], Floats]:
         extra, own = task
-        fits = fit_mixtures(*sampler.draw(size, n_clusters + extra, own), n_clusters, _FITS_A_BATCH, own)
+        fits = fit_mixtures(
+            *sampler.draw(size, n_clusters + extra, own),
+            n_clusters,
+            _FITS_A_BATCH,
+            own,
+            favour_large=favour_large,
+        )
         posteriors = fits.posteriors(common)
         spread = np.linalg.slogdet(Mixture.fit(common, weights, posteriors).covariance)[1]
         return posteriors.argmax(axis=1), spread

@@ -3,7 +3,7 @@
 Arrays that hold several fits have the axes runs x components x cells, or the first two of those.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,9 @@ _KMEANS_STEPS = 8  # few steps will do, since many fits vote
 _EM_STEPS = 12  # likewise
 _RIDGE = 1e-4  # of each component's variance, above the rounding of float32 sums
 _SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one
+_SMALLEST_NICHE = (
+    0.25  # of an equal share; below this, large niches are no longer favoured, or it might vanish
+)
 
 
 class Labeller(Protocol):
@@ -86,14 +89,28 @@ def lloyd(points: Floats, weights: Floats, centres: Floats, n_steps: int) -> tup
 
 
 def fit_mixtures(
-    points: Floats, weights: Floats, n_components: int, n_runs: int, random: np.random.Generator
+    points: Floats,
+    weights: Floats,
+    n_components: int,
+    n_runs: int,
+    random: np.random.Generator,
+    *,
+    favour_large: bool,
 ) -> Mixture:
     """Fit `n_runs` mixtures by expectation-maximisation, each from its own k-means."""
     centres = _spread_centres(points, weights, n_components, n_runs, random)
     mixtures = Mixture.fit(points, weights, lloyd(points, weights, centres, _KMEANS_STEPS)[0])
     for _ in range(_EM_STEPS):
-        mixtures = Mixture.fit(points, weights, mixtures.posteriors(points))
-    return mixtures
+        prior = _favouring_large(mixtures) if favour_large else mixtures
+        mixtures = Mixture.fit(points, weights, prior.posteriors(points))
+    return _favouring_large(mixtures) if favour_large else mixtures
+
+
+def _favouring_large(mixtures: Mixture) -> Mixture:
+    """Square the shares. The likelihood alone would rather halve a large, even region than set a small one apart."""
+    shares = mixtures.shares
+    has_room = shares.min(axis=-1, keepdims=True) >= _SMALLEST_NICHE / shares.shape[-1]
+    return replace(mixtures, shares=np.where(has_room, shares**2, shares))
 
 
 def _spread_centres(

@@ -17,8 +17,8 @@ from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
 
 # The first four were chosen together on the benchmark's tissues; `niches_accuracy.py price` shows their effect.
 _FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below this gains nothing
-_PRICE_OF_A_NICHE = 0.25  # in the units of `distinctness`
-_WORTH_OF_STABILITY = 3  # likewise, for a stability of 1
+_PRICE_OF_A_NICHE = 0.275  # in the units of `distinctness`
+_WORTH_OF_STABILITY = 2  # likewise, for a stability of 1
 _NEAR_TIE = (
     0.15  # about twice what other draws change a score by; a number this far behind counts 1/e as much
 )
@@ -67,7 +67,9 @@ def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
     points, weights = sampler.draw(_JUDGED_CELLS, None, np.random.default_rng(0))
 
     def judge(n_clusters: int) -> tuple[int, float, float]:
-        fits = fit_many(sampler, n_clusters, _FITS, np.random.default_rng([0, n_clusters]), n_jobs)
+        # Favouring large niches would make the fewest niches look the most stable.
+        random = np.random.default_rng([0, n_clusters])
+        fits = fit_many(sampler, n_clusters, _FITS, random, n_jobs, favour_large=False)
         agreed = fits.agreed()
         labels = Mixture.fit(fits.points, fits.weights, agreed).predict(points)
         return (
