@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import cut_tree
 from scipy.spatial.distance import pdist, squareform
+from scipy.special import entr
 
 from hgw._execution.pool import spans
 from hgw._niches.cluster.mixture import CELLS_A_TASK, Floats, Mixture, lloyd, one_hot
@@ -37,6 +38,18 @@ class Tree:
         return leaves
 
 
+@dataclass(frozen=True)
+class _Split:
+    """A way to cut a leaf in two."""
+
+    gain: float
+    """The fall in the sum of squares."""
+    cost: float
+    """The cells times the entropy of their sides. Halving an even region gains no more than this."""
+    normal: Floats
+    threshold: float
+
+
 def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
     """Return a tree with up to three times as many leaves as there are `labels`, which are one of its levels.
 
@@ -52,20 +65,19 @@ def grow_tree(points: Floats, labels: NDArray[np.intp]) -> Tree:
     halves, downwards = [_halve(points, cells, whitening) for cells in members], []
     splits = []
     while n_leaves < n_niches + min((_FINER_BY - 1) * n_niches, _MOST_SPLITS):
-        leaf = int(np.argmax([gain for gain, _, _ in halves]))
-        gain, normal, threshold = halves[leaf]
-        cells = members[leaf]
+        leaf = int(np.argmax([split.gain - split.cost for split in halves]))
+        split, cells = halves[leaf], members[leaf]
         side = np.concatenate(
-            [points[cells[run]] @ normal > threshold for run in spans(len(cells), CELLS_A_TASK)]
+            [points[cells[run]] @ split.normal > split.threshold for run in spans(len(cells), CELLS_A_TASK)]
         )
-        if gain == 0 or side.all() or not side.any():
+        if side.all() or not side.any():
             break
         members.append(cells[side])
         members[leaf] = cells[~side]
         halves.append(_halve(points, members[-1], whitening))
         halves[leaf] = _halve(points, members[leaf], whitening)
-        downwards.append((leaf, n_leaves, gain))
-        splits.append((leaf, normal, threshold))
+        downwards.append((leaf, n_leaves, split.gain))
+        splits.append((leaf, split.normal, split.threshold))
         n_leaves += 1
     leaves = np.empty_like(labels)
     for leaf, cells in enumerate(members):
@@ -111,8 +123,8 @@ def _ward(means: Floats, sizes: NDArray[np.integer]) -> list[tuple[int, int, flo
     return merges
 
 
-def _halve(points: Floats, cells: NDArray[np.intp], whitening: Floats) -> tuple[float, Floats, float]:
-    """Return the fall in the sum of squares from 2-means, and the plane between the halves."""
+def _halve(points: Floats, cells: NDArray[np.intp], whitening: Floats) -> _Split:
+    """Split the cells by 2-means."""
     sample = points[cells[:: 1 + len(cells) // _SPLIT_SAMPLE]] @ whitening
     mean = sample.mean(axis=0)
     centred, weights = sample - mean, np.ones(len(sample), np.float32)
@@ -123,8 +135,9 @@ def _halve(points: Floats, cells: NDArray[np.intp], whitening: Floats) -> tuple[
         if sizes.all():
             low, high = memberships @ sample / sizes[:, None]
             gain = sizes.prod() / len(sample) ** 2 * len(cells) * ((high - low) ** 2).sum()
-            return float(gain), whitening @ (high - low), float((high - low) @ (high + low) / 2)
-    return 0.0, np.zeros_like(mean), 0.0
+            cost = len(cells) * entr(sizes / len(sample)).sum()
+            return _Split(float(gain), cost, whitening @ (high - low), float((high - low) @ (high + low) / 2))
+    return _Split(0.0, np.inf, np.zeros_like(mean), 0.0)
 
 
 def _linkage(merges: list[tuple[int, int, float]], n_leaves: int, total: float) -> NDArray[np.float64]:
