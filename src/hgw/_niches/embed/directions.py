@@ -30,6 +30,8 @@ _RAREST_SHARE = 0.05
 _SIGNED = 0.1  # with this share of negative values, features are z-scores, residuals or components
 # Rank correlation of variance and position: near 1 for components, even after Harmony, 0 for genes.
 _IN_ORDER = 0.5
+# As many principal components as scanpy computes. Later ones mostly tell single extreme spots apart.
+_MOST_COMPONENTS = 50
 # Times the median length; longer vectors are shortened, so that a few odd spots take no direction.
 _LONGEST = 2.5
 # Components are shortened to 1 + this / sqrt(their number) times the median length: 1.8 times for 32, and more for
@@ -57,17 +59,19 @@ class Directions:
     """The variance of the two leading components' structure, over that of their noise in a single cell."""
 
 
-def feature_units(signals: Signals, sample: Sample, white: WhiteNoise) -> NDArray[np.float64]:
+def feature_units(signals: Signals, sample: Sample, white: WhiteNoise, n_comps: int) -> NDArray[np.float64]:
     """Return what each feature is divided by: its spread among single cells, or 0 if it is constant.
 
-    Principal components keep their proportions, or the last would count as much as the first.
+    Principal components keep their proportions, or the last would count as much as the first. Those past the
+    fiftieth, or past `n_comps`, are left out.
     """
     noise = sample.noise
     averaged_out = mean_squares(sample.rough) / white.in_rough * max(0.0, 1 - white.in_hyperedge)
     variances = np.maximum(mean_squares(sample.fine, sample.smooth) + averaged_out, noise**2)
     genes = signals.is_mean & (noise > 0)
     if _are_components(sample, genes, variances[genes]):
-        variances[genes] = variances[genes].mean()
+        used, unused = np.split(np.flatnonzero(genes), [max(_MOST_COMPONENTS, n_comps)])
+        variances[used], variances[unused] = variances[used].mean(), 0
     variances[signals.is_count] = (2 * _LABEL_UNIT) ** 2 * sample.mean[signals.is_count].clip(_RAREST_SHARE)
     return np.sqrt(variances) * (noise > 0)
 

@@ -85,7 +85,7 @@ def fit_embedding(
     if not sample.noise.any():
         raise ValueError("All features are constant, so there are no niches to find.")
     white = WhiteNoise(tissue.patch(sample_size(tissue.n_cells, len(sample.mean)), n_jobs))
-    units = feature_units(signals, sample, white)
+    units = feature_units(signals, sample, white, n_comps)
     # A shuffle of the cells is only imitated for features that are averages; correlations are not.
     of_averages = units * (signals.is_mean | signals.is_count)
     strongest, by_chance = compare_with_chance(
