@@ -37,7 +37,9 @@ def as_signals(
         raise ValueError("`batch_key` says which shifts to correct, so it needs `correct_sections=True`.")
     batches = np.arange(len(cells)) if batch_key is None else _batch_of_sections(adata, batch_key, cells)
     is_count, is_mean = np.asarray(kind == COMPOSITION), np.asarray(kind == MEAN)
-    return Signals(features.field, is_count, is_mean, batches if correct_sections else None)
+    numbers = features.columns["name"][is_mean].astype(str).str.extract(r"(\d+)$")[0].astype(float)
+    are_numbered = bool(2 * (numbers.diff() == 1).sum() >= len(numbers))
+    return Signals(features.field, is_count, is_mean, are_numbered, batches if correct_sections else None)
 
 
 def _batch_of_sections(adata: AnnData, batch_key: str, cells: list[NDArray[np.intp]]) -> NDArray[np.intp]:

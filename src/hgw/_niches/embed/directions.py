@@ -28,7 +28,7 @@ _LABEL_UNIT = 0.25  # of the root of a share; a common label then weighs as much
 # One cell in those that a root is taken over; the root treats rarer labels like this one.
 _RAREST_SHARE = 0.05
 _SIGNED = 0.1  # with this share of negative values, features are z-scores, residuals or components
-# Rank correlation of variance and position: near 1 for components, even after Harmony, 0 for genes.
+# Rank correlation of variance and position: near 1 for components, even after Harmony.
 _IN_ORDER = 0.5
 # As many principal components as scanpy computes. Later ones mostly tell single extreme spots apart.
 _MOST_COMPONENTS = 50
@@ -69,7 +69,7 @@ def feature_units(signals: Signals, sample: Sample, white: WhiteNoise, n_comps: 
     averaged_out = mean_squares(sample.rough) / white.in_rough * max(0.0, 1 - white.in_hyperedge)
     variances = np.maximum(mean_squares(sample.fine, sample.smooth) + averaged_out, noise**2)
     genes = signals.is_mean & (noise > 0)
-    if _are_components(sample, genes, variances[genes]):
+    if signals.are_numbered and _are_components(sample, genes, variances[genes]):
         used, unused = np.split(np.flatnonzero(genes), [max(_MOST_COMPONENTS, n_comps)])
         variances[used], variances[unused] = variances[used].mean(), 0
     variances[signals.is_count] = (2 * _LABEL_UNIT) ** 2 * sample.mean[signals.is_count].clip(_RAREST_SHARE)
@@ -122,6 +122,7 @@ def find_directions(
     values -= values.mean(axis=0)
     total, noise = second_moments(values, n_jobs), second_moments(rough, n_jobs)
     structure, n = total - white.in_hyperedge / white.in_rough * noise, len(units)
+    structure -= np.diag((units == 0) * np.abs(structure).sum())  # features that are left out come last
     variances, vectors = eigh(structure, subset_by_index=[max(0, n - n_comps), n - 1])
     # Repeated or constant features leave directions that hold only rounding.
     totals = (total @ vectors * vectors).sum(axis=0)
