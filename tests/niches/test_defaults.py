@@ -92,6 +92,40 @@ def test_weak_principal_components_do_not_count_like_strong_ones(cortex):
     assert adjusted_rand_score(*found) > 0.8
 
 
+@pytest.mark.parametrize("logged", [False, True])
+def test_cells_scaled_to_ten_thousand_are_embedded_like_their_counts(logged):
+    counts = hgw.datasets.simulate_tissue(1000, n_sections=1)
+    scaled = counts.copy()
+    values = sparse.csr_array(counts.X).toarray()
+    values = values / values.sum(axis=1, keepdims=True) * 1e4
+    scaled.X = np.log1p(values) if logged else values
+    for adata in (counts, scaled):
+        hgw.tl.niches(adata, n_clusters=3)
+    expected = counts.obsm["X_niche"][:, :3]
+    assert_allclose(scaled.obsm["X_niche"][:, :3], expected, atol=1e-3 * expected.max())
+    hgw.tl.niche_embedding(scaled)  # from the record of the features
+    assert_allclose(scaled.obsm["X_niche"][:, :3], expected, atol=1e-3 * expected.max())
+    again = hgw.tl.transfer_niches(counts, scaled, copy=True)
+    assert (again.obs["niche"] == scaled.obs["niche"]).mean() > 0.99
+
+
+def test_genes_in_order_of_their_variance_are_not_taken_for_components(cortex):
+    expected = cortex.X.sum(axis=1, keepdims=True) * cortex.X.sum(axis=0) / cortex.X.sum()
+    adata = cortex.copy()
+    adata.X = (cortex.X - expected) / np.sqrt(expected + expected**2 / 100)
+    ordered = adata[:, np.argsort(-adata.X.var(axis=0))].copy()
+    for one in (adata, ordered):
+        hgw.tl.niches(one, library_key="section", n_clusters=1)
+    leading = adata.obsm["X_niche"][:, :3]
+    assert_allclose(ordered.obsm["X_niche"][:, :3], leading, atol=0.01 * leading.max())
+
+
+def test_thirty_and_two_hundred_components_of_a_flat_spectrum_give_the_same_niches(public_data):
+    adata = ad.read_h5ad(public_data / "domains/dlpfc_151507_pcs.h5ad")
+    few, many = (hgw.tl.niches(adata, use_rep=key, copy=True).obs["niche"] for key in (None, "X_pca"))
+    assert adjusted_rand_score(few, many) > 0.85
+
+
 def test_a_region_that_is_brighter_in_every_marker_is_found():
     random = np.random.default_rng(0)
     points = random.uniform(0, 100, (2000, 2))
@@ -169,6 +203,7 @@ def test_the_colorectal_cohort_gets_neighbourhoods_that_recur(public_data):
     enrichment = kinds.groupby(niches, observed=True).mean() / kinds.mean()
     assert (enrichment.max() > 2).all()
     assert enrichment.idxmax().is_unique
+    assert {"B cells", "tumor cells", "stroma"} <= set(pd.crosstab(niches, types).idxmax(axis=1))
 
 
 def test_a_brain_section_gets_many_niches_and_honest_confidence_with_any_seed(public_data):

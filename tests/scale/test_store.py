@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hgw
+from hgw._niches.cluster.evening import Evening, evened
 from oracles import slots
 from scale.analysis import NICHES, assert_same_niches
 
@@ -95,7 +96,6 @@ def test_niches_fitted_on_every_third_cell_extend_to_all(expected, stored, metho
     assert len(set(zip(adata.obs["niche"][::3], some["niche"], strict=True))) == 5
     assert_array_equal(adata.obs["niche_leaf"][::3], some["niche_leaf"])
     assert_allclose(adata.obs["niche_confidence"][::3], some["niche_confidence"], atol=1e-4)
-    centres = (
-        pd.DataFrame(adata.obsm["X_niche"][:, :9]).groupby(adata.obs["niche"].cat.codes.to_numpy()).mean()
-    )
+    points = evened(adata.obsm["X_niche"], Evening(**adata.uns["niche"]["evening"]))
+    centres = pd.DataFrame(points[:, :9]).groupby(adata.obs["niche"].cat.codes.to_numpy()).mean()
     assert_allclose(adata.uns["niche"]["mixture"]["means"], centres, atol=0.15 * np.abs(centres).max().max())

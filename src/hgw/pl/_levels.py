@@ -22,7 +22,7 @@ def niche_stability(
     """Draw how the number of niches was chosen: the stability and the score of each number that was tried.
 
     Stability says how well repeated fits agree. The score also rewards niches that are distinct, and subtracts a
-    price for each niche. The number with the highest score is chosen, and it need not be the most stable.
+    price for each niche. A clear winner is chosen, and otherwise the middle of the numbers that score about equally.
 
     Parameters
     ----------

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hgw._execution.pool import ordered_map
+from hgw._niches.cluster.evening import dimensions
 from hgw._niches.cluster.mixture import Floats, Mixture, fit_mixtures, lloyd, one_hot
 
 SPARE_COMPONENTS = 4  # a model of k niches sees this many components more than k
@@ -82,9 +83,14 @@ def fit_many(
     *,
     favour_large: bool = True,
 ) -> Fits:
-    """Fit mixtures to an embedding whose components come in order of strength, each batch to its own sample."""
+    """Fit mixtures to an embedding whose components come in order of strength, each batch to its own sample.
+
+    Where tissue varies in few dimensions, the likelihood would rather halve a large, even region than set a small one
+    apart. `favour_large` counters that, and less so in more dimensions, where large regions are seldom even.
+    """
     size = max(_CELLS_A_FIT, _CELLS_A_CLUSTER * n_clusters)
     common, weights = sampler.draw(2 * size, n_clusters + SPARE_COMPONENTS, random)
+    share_power = 1 + min(1, 2 / dimensions(common, weights)) if favour_large else 1
 
     def batch(task: tuple[int, np.random.Generator]) -> tuple[NDArray[np.intp], Floats]:
         extra, own = task
@@ -93,7 +99,7 @@ def fit_many(
             n_clusters,
             _FITS_A_BATCH,
             own,
-            favour_large=favour_large,
+            share_power,
         )
         posteriors = fits.posteriors(common)
         spread = np.linalg.slogdet(Mixture.fit(common, weights, posteriors).covariance)[1]

@@ -25,14 +25,14 @@ class Evening:
     @classmethod
     def fit(cls, points: Floats) -> "Evening | None":
         """Return the evening that suits these points, or `None` if their distances matter."""
-        centre = points.mean(axis=0, dtype=np.float64)
+        centre = points.mean(axis=0, dtype=np.float64).astype(np.float32)
         offsets = points - centre
         squares = np.einsum("ij,ij->i", offsets, offsets)
         if not squares.any():
             return None
         hollowness = min(1, np.median(squares) / squares.mean())  # 1 on a sphere, near 0 around a dense core
-        strength = hollowness - _FEWEST_DIMENSIONS / dimensions(offsets.T @ offsets)
-        return cls(centre.astype(np.float32), float(strength)) if strength > 0 else None
+        strength = hollowness - _FEWEST_DIMENSIONS / dimensions(offsets)
+        return cls(centre, float(strength)) if strength > 0 else None
 
 
 def evened(points: Floats, evening: Evening | None) -> Floats:
@@ -45,6 +45,7 @@ def evened(points: Floats, evening: Evening | None) -> Floats:
     return offsets
 
 
-def dimensions(covariance: Floats) -> float:
+def dimensions(points: Floats, weights: Floats | None = None) -> float:
     """Return the number of equally strong components that the variance is spread over (the participation ratio)."""
-    return float(np.trace(covariance) ** 2 / ((covariance**2).sum() or 1))
+    covariance = np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))
+    return max(1.0, np.trace(covariance) ** 2 / ((covariance**2).sum() or 1))

@@ -16,9 +16,8 @@ _KMEANS_STEPS = 8  # few steps will do, since many fits vote
 _EM_STEPS = 12  # likewise
 _RIDGE = 1e-4  # of each component's variance, above the rounding of float32 sums
 _SHRINKAGE = 0.1  # towards a sphere, so that a faint component does not count as much as a strong one
-_SMALLEST_NICHE = (
-    0.25  # of an equal share; below this, large niches are no longer favoured, or it might vanish
-)
+# Of an equal share. Once a niche is smaller, large ones are no longer favoured, or it might vanish.
+_SMALLEST_NICHE = 0.25
 
 
 class Labeller(Protocol):
@@ -94,23 +93,23 @@ def fit_mixtures(
     n_components: int,
     n_runs: int,
     random: np.random.Generator,
-    *,
-    favour_large: bool,
+    share_power: float,
 ) -> Mixture:
-    """Fit `n_runs` mixtures by expectation-maximisation, each from its own k-means."""
+    """Fit `n_runs` mixtures by expectation-maximisation, each from its own k-means.
+
+    A `share_power` above 1 favours large components: their shares are raised to it.
+    """
+
+    def fit(memberships: Floats) -> Mixture:
+        mixtures = Mixture.fit(points, weights, memberships)
+        has_room = mixtures.shares.min(axis=-1, keepdims=True) >= _SMALLEST_NICHE / n_components
+        return replace(mixtures, shares=mixtures.shares ** np.where(has_room, share_power, 1))
+
     centres = _spread_centres(points, weights, n_components, n_runs, random)
-    mixtures = Mixture.fit(points, weights, lloyd(points, weights, centres, _KMEANS_STEPS)[0])
+    mixtures = fit(lloyd(points, weights, centres, _KMEANS_STEPS)[0])
     for _ in range(_EM_STEPS):
-        prior = _favouring_large(mixtures) if favour_large else mixtures
-        mixtures = Mixture.fit(points, weights, prior.posteriors(points))
-    return _favouring_large(mixtures) if favour_large else mixtures
-
-
-def _favouring_large(mixtures: Mixture) -> Mixture:
-    """Square the shares. The likelihood alone would rather halve a large, even region than set a small one apart."""
-    shares = mixtures.shares
-    has_room = shares.min(axis=-1, keepdims=True) >= _SMALLEST_NICHE / shares.shape[-1]
-    return replace(mixtures, shares=np.where(has_room, shares**2, shares))
+        mixtures = fit(mixtures.posteriors(points))
+    return mixtures
 
 
 def _spread_centres(

@@ -19,9 +19,8 @@ from hgw._niches.cluster.mixture import Floats, Mixture, one_hot
 _FINEST_VARIANCE = 0.02  # of the embedding's total; tightening a niche below this gains nothing
 _PRICE_OF_A_NICHE = 0.275  # in the units of `distinctness`
 _WORTH_OF_STABILITY = 2  # likewise, for a stability of 1
-_NEAR_TIE = (
-    0.15  # about twice what other draws change a score by; a number this far behind counts 1/e as much
-)
+# A number that scores this far behind another counts 1/e as much. Other draws change a score by about half of it.
+_NEAR_TIE = 0.15
 
 _FITS = 40  # for each number; fewer make its stability noisy
 _JUDGED_CELLS = 2**14  # on which each number's distinctness is measured
@@ -48,13 +47,15 @@ class Search:
 
     @property
     def chosen(self) -> int:
-        """The geometric mean of the numbers, weighted by how near each comes to the highest score.
+        """The geometric mean of the numbers, weighted by their scores, unless one outweighs all others together.
 
         Where tissue changes gradually, 4 niches may score as well as 8, and rounding would pick the winner.
         """
         numbers = np.arange(self.n_clusters[0], self.n_clusters[-1] + 1)
-        scores = np.interp(numbers, self.n_clusters, self.score)
-        return round(np.exp(softmax(scores / _NEAR_TIE) @ np.log(numbers)))
+        weights = softmax(np.interp(numbers, self.n_clusters, self.score) / _NEAR_TIE)
+        if weights.max() > 0.5:
+            return int(numbers[weights.argmax()])
+        return round(np.exp(weights @ np.log(numbers)))
 
 
 def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
@@ -78,8 +79,7 @@ def search_number(embedding: Floats, most: int, n_jobs: int | None) -> Search:
             _adjusted_rand(fits.overlaps(agreed)).mean(),
         )
 
-    fewest = round(dimensions(np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))))
-    numbers, judged = _numbers_to_try(fewest, most), []
+    numbers, judged = _numbers_to_try(round(dimensions(points, weights)), most), []
     for result in ordered_results(judge, numbers, n_jobs=1, progress="Trying numbers of niches"):
         judged.append(result)
         search = Search(*map(np.array, zip(*judged, strict=True)))
