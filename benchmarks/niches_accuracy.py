@@ -10,7 +10,7 @@ import logging
 import os
 import warnings
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -22,7 +22,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
 
 import hgw
-from hgw._niches.cluster import number
+from hgw._niches.cluster import evening, mixture, number
 from hgw._niches.embed import bands, directions
 
 TISSUES = {
@@ -105,6 +105,27 @@ def defaults():
     show(by_tissue(results))
 
 
+def steadiness():
+    """The default again, each time without a random cell in a hundred, which also changes every later draw."""
+    results = {}
+    for file in FILES:
+        fits = []
+        for seed in range(5):
+            kept = np.random.default_rng(seed).random(read(file).n_obs) >= 0.01
+            fits.append(one_call(read(file)[kept].copy(), n_clusters=None))
+        numbers = [fit.obs["niche"].nunique() for fit in fits]
+        pairs = [
+            first.obs["niche"].align(second.obs["niche"], join="inner")
+            for first, second in combinations(fits, 2)
+        ]
+        results[file] = {
+            "range of the number": np.ptp(numbers),
+            "between fits": np.mean([adjusted_rand_score(*pair) for pair in pairs]),
+            "score": np.mean(list(map(score, fits))),
+        }
+    show(by_tissue(results))
+
+
 def levels():
     results = {}
     for file in FILES:
@@ -125,6 +146,8 @@ def ablation():
         "the low-pass band alone": ({}, (bands, "_NOISE_FACTOR", 1e9)),
         "no stop for thin structures": ({}, (bands, "_MOST_LOSS", 1)),
         "no shortening": ({}, (directions, "_SLACK", np.inf)),
+        "no evening": ({}, (evening, "_FEWEST_DIMENSIONS", np.inf)),
+        "large niches not favoured": ({}, (mixture, "_SMALLEST_NICHE", np.inf)),
         "k = 3": ({"k": 3}, None),
     }
     results = {file: {} for file in FILES}
@@ -142,12 +165,13 @@ def price():
     for file in FILES:
         with patch.object(number, "_HOPELESS", 1.5):
             adata = one_call(read(file), n_clusters=None)
-        tried = adata.uns["niche"]["stability"].set_index("n_clusters")
-        chosen = {
-            (cost, worth): (tried["distinctness"] - cost * tried.index + worth * tried["stability"]).idxmax()
-            for cost in (0.2, 0.25, 0.3, 0.35)
-            for worth in (0, 2, 3, 5)
-        }
+        search, chosen = (
+            number.Search(*adata.uns["niche"]["stability"].drop(columns="score").to_numpy().T),
+            {},
+        )
+        for cost, worth in product((0.2, 0.25, 0.3, 0.35), (0, 2, 3, 5)):
+            with patch.multiple(number, _PRICE_OF_A_NICHE=cost, _WORTH_OF_STABILITY=worth):
+                chosen[cost, worth] = search.chosen
         scores = {
             n: score(hgw.tl.niche_clusters(adata, n_clusters=n, copy=True)) for n in set(chosen.values())
         }
@@ -324,6 +348,7 @@ def true_number():
 if __name__ == "__main__":
     every = (
         defaults,
+        steadiness,
         levels,
         ablation,
         price,
