@@ -247,7 +247,9 @@ def _levels(report: Report, adata: AnnData) -> None:
     if "stability" in adata.uns["niche"]:
         draw = partial(hgw.pl.niche_stability, adata)
         chapter.figure(
-            "niche_stability", draw, "Why this number of niches was chosen: it has the highest score."
+            "niche_stability",
+            draw,
+            "Why this number of niches was chosen: it is among those that score best.",
         )
     if "X_niche_phate" in adata.obsm:
         chapter.figure(
