@@ -41,7 +41,7 @@ class Mixture:
         weights = weights / weights.sum()
         weighted = points * weights[:, None]
         shares = (memberships @ weights).astype(np.float64) + 1e-12
-        means = memberships @ weighted / shares[..., None]
+        means = _times(memberships, weighted) / shares[..., None]
         total = (weighted.T @ points).astype(np.float64)
         within = total - (means * shares[..., None]).swapaxes(-1, -2) @ means
         level = np.einsum("...ii", within)[..., None, None] / len(total)
@@ -52,7 +52,7 @@ class Mixture:
         """Return each component's log posterior for each point, up to a constant for the point."""
         slopes = np.linalg.solve(self.covariance, self.means.swapaxes(-1, -2)).swapaxes(-1, -2)
         offsets = np.log(self.shares) - 0.5 * (slopes * self.means).sum(axis=-1)
-        scores = slopes.astype(points.dtype) @ points[:, : self.means.shape[-1]].T
+        scores = _times(slopes.astype(points.dtype), points[:, : self.means.shape[-1]].T)
         scores += offsets[..., None].astype(points.dtype)
         return scores
 
@@ -64,7 +64,7 @@ class Mixture:
         """Return the probability of each component for each point."""
         scores = self.scores(points)
         scores -= scores.max(axis=-2, keepdims=True)
-        np.exp(np.maximum(scores, -40, out=scores), out=scores)  # the floor keeps slow denormals out
+        np.exp(scores.clip(-40, 0, out=scores), out=scores)  # the floor keeps slow denormals out
         scores /= scores.sum(axis=-2, keepdims=True)
         return scores
 
@@ -78,12 +78,13 @@ def lloyd(points: Floats, weights: Floats, centres: Floats, n_steps: int) -> tup
     """Run k-means from each stack of `centres`. Return the memberships, and scores that fall with the inertia."""
     weighted = points * weights[:, None]
     for _ in range(n_steps):
-        nearness = centres @ points.T - 0.5 * (centres**2).sum(axis=-1, keepdims=True)
+        nearness = _times(centres, points.T)
+        nearness -= 0.5 * (centres**2).sum(axis=-1, keepdims=True)
         nearest = nearness.max(axis=-2, keepdims=True)
         memberships = (nearness == nearest).astype(np.float32)
         memberships /= memberships.sum(axis=-2, keepdims=True)
         sizes = (memberships @ weights)[..., None]
-        centres = np.where(sizes > 0, memberships @ weighted / np.maximum(sizes, 1e-30), centres)
+        centres = np.where(sizes > 0, _times(memberships, weighted) / np.maximum(sizes, 1e-30), centres)
     return memberships, nearest[..., 0, :] @ weights
 
 
@@ -122,8 +123,14 @@ def _spread_centres(
         cumulative = np.cumsum(nearest * weights, axis=1)
         marks = random.random((n_runs, 2 + int(np.log(n_centres)) if drawn else 1)) * cumulative[:, -1:]
         tried = np.array(list(map(np.searchsorted, cumulative, marks)))
-        distances = (squares + squares[tried, None] - 2 * points[tried] @ points.T).clip(0, nearest[:, None])
+        distances = _times(-2 * points[tried], points.T) + squares + squares[tried, None]
+        distances = np.minimum(distances.clip(0, np.inf), nearest[:, None])
         best = (distances @ weights).argmin(axis=1)
         nearest = distances[runs, best]
         chosen.append(tried[runs, best])
     return points[np.transpose(chosen)]
+
+
+def _times(stack: Floats, matrix: Floats) -> Floats:
+    """Return `stack @ matrix` as one product, which is up to twice as fast as one for each run."""
+    return (stack.reshape(-1, len(matrix)) @ matrix).reshape(*stack.shape[:-1], matrix.shape[1])
