@@ -98,10 +98,10 @@ def weigh_genes(counts: Any, rates: Floats) -> Floats:
     def summed(weights: Floats, values: Floats) -> Floats:
         return weights @ values if len(values) > 1 else weights.sum() * values[0]
 
-    squares, crossed, squared_rates = counts**2, counts * rates, rates**2
-    varies = squares.mean(axis=0) > counts.mean(axis=0) ** 2 * (1 + 1e-12)
     # A duplicate of a gene is no second measurement of the depth.
     signatures = (counts * np.random.default_rng(0).random((counts.shape[0], 1))).sum(axis=0)
+    squares, squared_rates = counts**2, rates**2
+    varies = squares.mean(axis=0) > counts.mean(axis=0) ** 2 * (1 + 1e-12)
     varies &= np.isin(np.arange(len(varies)), np.unique(signatures, return_index=True)[1])
     precisions, least = varies.astype(np.float64), 1.0
     for round_ in range(_ROUNDS if varies.sum() > 1 else 0):
@@ -110,7 +110,8 @@ def weigh_genes(counts: Any, rates: Floats) -> Floats:
         weights = 1 / (depths + 1 / information)
         shares = weights * depths
         expected = summed(shares, rates)
-        scatter = weights @ squares - 2 * shares @ crossed + summed(shares * depths, squared_rates)
+        crossed = shares @ (counts * rates) if len(rates) > 1 else shares @ counts * rates[0]
+        scatter = weights @ squares - 2 * crossed + summed(shares * depths, squared_rates)
         if round_ == 0:
             # No gene is steadier than Poisson, or it could take over the estimate, unless all of them are.
             least = np.clip(ratio(scatter, expected)[varies].sum() / (varies.sum() - 1), _LEAST_DISPERSION, 1)
