@@ -47,42 +47,57 @@ def niche_store(
     n_bytes = adata.n_obs * (4 * n_comps + _OTHER_BYTES_A_CELL)
     with new_store(adata, path, NICHES, replaces=slots, n_bytes=n_bytes, overwrite=overwrite) as store:
         # What anndata cannot write is refused before the work and not after it.
-        _write(zarr.create_group({}), None, obs=adata.obs.head(), var=adata.var, uns=dict(adata.uns))
+        _encoded(None, obs=adata.obs.head(), var=adata.var, uns=dict(adata.uns))
         root = zarr.create_group(store.draft, attributes=_ANNDATA | store.attributes())
-        obsm, _ = (root.create_group(place, attributes=_MAPPING) for place in ("obsm", "obsp"))
+        for place in ("obsm", "obsp"):
+            root.create_group(place, attributes=_MAPPING)
         yield store
         lifts = [record for key, record in all_records(adata, kinds.LIFT).items() if key in writes]
         wanted = {name for place, name in slots if place == "obsm"}
         wanted |= {lift["params"]["spatial_key"] for lift in lifts}
-        stream = partial(_write_if_long, store.draft, lazy_expression(adata), n_jobs)
-        for key in wanted & set(adata.obsm) - set(obsm):
+        obsm = {}
+        for key in wanted & set(adata.obsm):
+            if (store.draft / "obsm" / key).exists():
+                continue
             if (store.path / "obsm" / key).exists():  # it may be read from the store that is about to go
                 adata.obsm[key] = loaded(adata.obsm[key])
-            values = adata.obsm[key]
-            is_plain = (
-                is_dask(values) and isinstance(values._meta, np.ndarray) and not lives_on_cluster(values)
-            )
-            _write(obsm, stream, **{key: values if is_plain else loaded(values)})
-        _write(root, stream, obs=adata.obs, var=adata.var, uns=dict(adata.uns))
+            obsm[key] = adata.obsm[key] if _is_dense_on_disk(adata.obsm[key]) else loaded(adata.obsm[key])
+        write_long = partial(_write_if_long, store.draft, lazy_expression(adata), n_jobs)
+        files = _encoded(write_long, obs=adata.obs, var=adata.var, obsm=obsm, uns=dict(adata.uns))
+        for name, content in files.items():
+            (store.draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (store.draft / name).write_bytes(content.to_bytes())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")  # which `read_lazy` asks for
             zarr.consolidate_metadata(store.draft)
 
 
-def _write(group: Any, stream: Callable[[str, Any], bool] | None, /, **elements: Any) -> None:
-    """Write the `elements` with anndata, but for those of their arrays that `stream` takes on."""
+def _encoded(write_long: Callable[[str, Any], bool] | None, /, **elements: Any) -> dict[str, Any]:
+    """Return the files that anndata makes of the `elements`, but for the arrays that `write_long` takes on.
+
+    They are made in memory, where the hundreds of small entries of `uns` take a third of the time.
+    """
+    import zarr
 
     def write_one(
         write: Any, parent: Any, name: str, value: Any, *, dataset_kwargs: Any, iospec: Any
     ) -> None:
-        if stream is None or not stream(posixpath.join(parent.path, name).lstrip("/"), value):
+        if write_long is None or not write_long(posixpath.join(parent.path, name).lstrip("/"), value):
             write(parent, name, value, dataset_kwargs=dataset_kwargs)
 
+    files: dict[str, Any] = {}
+    group = zarr.create_group(zarr.storage.MemoryStore(files))
     with anndata.settings.override(allow_write_nullable_strings=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "zarr v3 autosharding")
         for name, value in elements.items():
             storable = _with_categories(value) if isinstance(value, pd.DataFrame) else value
             anndata.experimental.write_dispatched(group, name, storable, write_one)
+    del files["zarr.json"]  # the store has a root of its own
+    return files
+
+
+def _is_dense_on_disk(values: Any) -> bool:
+    return is_dask(values) and isinstance(values._meta, np.ndarray) and not lives_on_cluster(values)
 
 
 def _write_if_long(root: Path, reads: Any, n_jobs: int | None, element: str, values: Any) -> bool:
