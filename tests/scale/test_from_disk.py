@@ -8,6 +8,7 @@ from scipy import sparse
 
 import hgw
 from hgw._execution import storage
+from hgw._execution.copies import Room
 from oracles import slots
 from saving import write_zarr
 from scale.analysis import NICHES, analyse, assert_same_niches, assert_same_results
@@ -89,6 +90,7 @@ VALUES = {
 )
 def test_niches_read_x_once(interleaved, values, form, has_store, tmp_path, monkeypatch):
     monkeypatch.setattr("hgw._data.niches.feature_inputs.MOST_GENES", 50)
+    monkeypatch.setattr("hgw._execution.copies._VALUES_A_PART", 9000)
     adata = interleaved[:2400].copy()
     adata.X = VALUES[values](adata.X)
     lazy, chunks = counting(adata, form)
@@ -97,6 +99,13 @@ def test_niches_read_x_once(interleaved, values, form, has_store, tmp_path, monk
     hgw.tl.niches(lazy, **NICHES, zarr_store=tmp_path / "niches.zarr" if has_store else None)
     assert sorted(chunks) == [(chunk, 0) for chunk in range(8)]
     assert_same_niches(lazy, adata)
+
+
+def test_repeated_entries_of_a_sparse_matrix_are_added_up_before_it_is_copied():
+    repeated = sparse.csr_array((np.float32([200, 100, 1]), [1, 1, 0], [0, 2, 3]))
+    room = Room(None, 100)
+    assert room.join([room.keep(repeated)], repeated)[:].toarray().tolist() == [[0, 300], [1, 0]]
+    assert repeated.nnz == 3
 
 
 def test_x_is_read_three_times_where_no_copy_fits(interleaved, monkeypatch):

@@ -6,7 +6,6 @@ Decompressing costs far more than reading plain bytes, and counts fit a quarter 
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from uuid import uuid4
@@ -16,7 +15,8 @@ from scipy import sparse
 
 from hgw._execution.cluster import client_for
 from hgw._execution.memory import available_bytes
-from hgw._execution.scratch import Kept, fetch, keep
+from hgw._execution.pool import spans
+from hgw._execution.scratch import Filed, Kept, fetch, keep
 from hgw._execution.storage import stacked
 
 COUNT_TYPES = (np.uint8, np.uint16)
@@ -25,6 +25,7 @@ _BYTES_A_CELL_IN_SCRATCH = 1024  # about twice what a store takes while it is wr
 _BYTES_A_CELL_IN_MEMORY = 256  # about what the results take
 _BYTES_IN_ANY_CASE = 2**26  # about what the embedding's sample takes
 _SHARE_OF_FREE = 0.25  # of the disk or the memory; the rest is left for the results
+_VALUES_A_PART = 2**21  # few enough that the odd large count widens little of a copy
 
 
 class Part(NamedTuple):
@@ -34,7 +35,6 @@ class Part(NamedTuple):
     n_rows: int
     no_rows: Any
     """An array or a CSR array of the same type, without rows."""
-    n_values: int
 
 
 @dataclass(frozen=True)
@@ -54,45 +54,44 @@ class Room:
         n_rows = matrix.shape[0]
         return cls(scratch, min(max(allowed, _BYTES_IN_ANY_CASE / n_rows), _SHARE_OF_FREE * free / n_rows))
 
-    def keep(self, block: Any) -> Part | None:
-        """Keep the rows of an array or a CSR array in the smallest type that holds them exactly, if they fit."""
-        is_sparse = sparse.issparse(block)
-        if not self._holds(block.size, np.uint8, block.shape[0], is_sparse):
+    def keep(self, block: Any) -> list[Part] | None:
+        """Keep the rows of an array or a CSR array in the smallest types that hold them exactly, if they fit."""
+        is_sparse, n_rows = sparse.issparse(block), block.shape[0]
+        for_values = self.bytes_a_row * n_rows - (block.indices.nbytes if is_sparse else 0)
+        if block.size > for_values:
             return None
-        values = _smallest(block.data if is_sparse else block)
-        if not self._holds(block.size, values.dtype, block.shape[0], is_sparse):
+        runs = spans(n_rows, 1 + _VALUES_A_PART * n_rows // max(1, block.size))
+        parts = [_compact(block[run]) for run in runs]
+        if sum(part.size * part.dtype.itemsize for part in parts) > for_values:
             return None
-        small = sparse.csr_array((values, block.indices, block.indptr), block.shape) if is_sparse else values
-        return Part(keep(small, self.scratch), block.shape[0], small[:0].copy(), block.size)
+        return [Part(keep(part, self.scratch), part.shape[0], part[:0].copy()) for part in parts]
 
-    def join(self, parts: Sequence[Part | None], matrix: Any) -> Any:
-        """Return the copy, which can stand in for `matrix`; or `matrix` itself, unless all the `parts` were kept."""
-        kept = [part for part in parts if part is not None]
-        if len(kept) < len(parts):
+    def join(self, blocks: Sequence[list[Part] | None], matrix: Any) -> Any:
+        """Return the copy, which can stand in for `matrix`; or `matrix` itself, unless all its `blocks` were kept."""
+        if None in blocks:
             return matrix
-        no_rows = stacked([part.no_rows for part in kept])
-        if self.scratch is None:
-            n_values = sum(part.n_values for part in kept)
-            fits = self._holds(n_values, no_rows.dtype, matrix.shape[0], sparse.issparse(no_rows))
-            return stacked([part.values for part in kept]) if fits else matrix
-        sizes = tuple(part.n_rows for part in kept)
-        copy = _Copy([part.values for part in kept], np.cumsum((0, *sizes)), matrix.shape, no_rows.dtype)
+        parts: Any
+        parts, sizes, empty = zip(*(part for block in blocks for part in block or ()), strict=True)
+        no_rows = stacked(empty)
+        if self.scratch is not None:  # each task is sent all of them, and an array of names is quick to send
+            parts = np.array([Path(part.path).name for part in parts], np.bytes_)
+        copy = _Copy(self.scratch, parts, np.cumsum((0, *sizes)), matrix.shape, no_rows.dtype)
         if client_for(matrix) is None:
             return copy
+        if self.scratch is None:  # in one piece, of which each task is sent its own rows
+            return copy[:]
         from dask.array import from_array
 
         return from_array(copy, (sizes, -1), f"hgw-{uuid4().hex}", asarray=False, fancy=False, meta=no_rows)
 
-    def _holds(self, n_values: int, dtype: Any, n_rows: int, is_sparse: bool) -> bool:
-        of_index = 4 if is_sparse else 0
-        return n_values * (np.dtype(dtype).itemsize + of_index) <= self.bytes_a_row * n_rows
-
 
 @dataclass(frozen=True)
 class _Copy:
-    """A matrix whose runs of rows are scratch files. Like an open file, it takes slices."""
+    """A matrix whose runs of rows were kept one by one. Like an open file, it takes slices."""
 
-    parts: list[Any]
+    scratch: Path | None
+    parts: Any
+    """The runs themselves, or the names of their files in `scratch`."""
     starts: Any
     shape: tuple[int, int]
     dtype: np.dtype[Any]
@@ -101,12 +100,24 @@ class _Copy:
     def __getitem__(self, index: slice | tuple[slice, slice]) -> Any:
         rows, columns = index if isinstance(index, tuple) else (index, slice(None))
         first, last, _ = rows.indices(self.shape[0])
+        first_part, last_part = np.searchsorted(self.starts, [first, last - 1], side="right") - 1
         pieces = [
-            fetch(part)[max(first - start, 0) : last - start, columns]
-            for part, (start, stop) in zip(self.parts, pairwise(self.starts), strict=True)
-            if start < last and first < stop
+            self._part(part)[max(first - self.starts[part], 0) : last - self.starts[part], columns]
+            for part in range(first_part, last_part + 1)
         ]
         return stacked(pieces).astype(self.dtype, copy=False)
+
+    def _part(self, index: int) -> Any:
+        part = self.parts[index]
+        return part if self.scratch is None else fetch(Filed(str(self.scratch / part.decode())))
+
+
+def _compact(block: Any) -> Any:
+    """Return an array, or a CSR array that may be changed, in its smallest type."""
+    if sparse.issparse(block):
+        block.sum_duplicates()  # SciPy would add them up later, in a type that may be too small
+        return sparse.csr_array((_smallest(block.data), block.indices, block.indptr), block.shape)
+    return _smallest(block)
 
 
 def _smallest(values: Any) -> Any:
