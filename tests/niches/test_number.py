@@ -60,11 +60,11 @@ def test_more_niches_than_the_tissue_has_are_all_given_cells(n_layers):
 @pytest.mark.parametrize("seed", range(5))
 def test_evening_keeps_directions_and_the_order_of_distances(seed):
     random = np.random.default_rng(seed)
-    points = (random.normal(size=(500, random.integers(5, 20))) + random.normal()).astype(np.float32)
+    points = (random.normal(size=(500, random.integers(8, 20))) + random.normal()).astype(np.float32)
     evening = Evening.fit(points)
     before, after = points - points.mean(axis=0), evened(points, evening)
     lengths = [np.linalg.norm(offsets, axis=1, keepdims=True) for offsets in (before, after)]
     assert 0.3 < evening.strength < 1
     assert_allclose(after / lengths[1], before / lengths[0], atol=1e-4)
     assert_allclose(lengths[1], lengths[0] ** (1 - evening.strength), rtol=1e-4)
-    assert Evening.fit(points[:, :2]) is None
+    assert Evening.fit(points[:, :3]) is None

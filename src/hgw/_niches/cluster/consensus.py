@@ -24,6 +24,7 @@ _FITS_A_BATCH = 5  # they share a sample
 _CELLS_A_FIT = 2000  # at least; a niche with 1% of the cells is then in every sample
 _CELLS_A_CLUSTER = 100  # at least
 _STARTS = 4  # of the clustering of the votes
+_FEW_DIMENSIONS = 2  # up to here, large niches are favoured most: the shares are squared
 
 
 class Sampler:
@@ -90,7 +91,7 @@ def fit_many(
     """
     size = max(_CELLS_A_FIT, _CELLS_A_CLUSTER * n_clusters)
     common, weights = sampler.draw(2 * size, n_clusters + SPARE_COMPONENTS, random)
-    share_power = 1 + min(1, 2 / dimensions(common, weights)) if favour_large else 1
+    share_power = 1 + min(1, _FEW_DIMENSIONS / dimensions(common, weights)) if favour_large else 1
 
     def batch(task: tuple[int, np.random.Generator]) -> tuple[NDArray[np.intp], Floats]:
         extra, own = task

@@ -2,7 +2,7 @@
 
 Where tissue varies in many directions, a cell's direction from the centre says which niche it is in, and its distance
 mostly says how pure that spot is. Left as they are, the purest spots take niches of their own, often from one patient,
-while mixed tissue stays lumped together. The distance does matter in two cases: in one or two dimensions, as along a
+while mixed tissue stays lumped together. The distance does matter in two cases: in few dimensions, as along a
 gradient, and where most cells lie near the centre, as around rare plaques, whose direction is then only noise.
 """
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from hgw._niches.cluster.mixture import Floats
 
-_FEWEST_DIMENSIONS = 2  # up to here, distances are left as they are
+# Up to here, distances are left as they are. With 2, layers hang more on which sections are fitted together.
+_FEWEST_DIMENSIONS = 3
 
 
 @dataclass(frozen=True)
