@@ -1,4 +1,4 @@
-"""Refusing a result that cannot fit, before any of it is allocated, and reusing memory on Dask's workers."""
+"""Refusing a result that cannot fit, before any of it is allocated, and when freed memory is reused or handed back."""
 
 import ctypes
 import math
@@ -22,6 +22,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # options of glib
 _GLIBC_DEFAULT = 2**17  # bytes, for each of those options; they stay fixed once a trim threshold is set
 # Arrays up to 32 MB, the most that glibc allows, come from its heaps. A thread's heaps, of 64 MB each, are kept.
 _WHILE_REUSING = {_M_MMAP_THRESHOLD: 2**25, _M_TOP_PAD: 2**26, _M_TRIM_THRESHOLD: 2**29}
+_LARGE_ARRAY = 2**27  # bytes; for less, taking the freed memory again costs too large a share of the time
 _IDLE_SECONDS = 3  # after a worker's last task, until it hands its freed memory back
 _hand_back: list[threading.Timer] = []  # the timers for that, which the next task cancels
 
@@ -41,6 +42,12 @@ def require_memory(n_bytes: float, *, what: str, way_out: str) -> None:
             f"{what} would take about {n_bytes / 2**30:,.1f} GiB, and {available / 2**30:,.1f} GiB of memory "
             f"are free. {way_out} To try anyway, set the environment variable {_OVERRULE}=inf."
         )
+
+
+def make_room(n_bytes: int) -> None:
+    """Hand freed memory back to the system before a large array is made. glibc keeps it for each thread otherwise."""
+    if n_bytes >= _LARGE_ARRAY and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
