@@ -140,9 +140,18 @@ def standardise(reader: Reader, plan: Plan) -> Cells:
         sample[run] = standardiser(sampled.take(order[run]))
 
     ordered_map(fill, spans(len(sample), _CACHED_CELLS), n_jobs=plan.n_jobs)
-    kinds = reader.are_counts, sparse_genes(reader, sampled.values[:, reader.genes])
+    is_sparse = sparse_genes(reader, sampled.values[:, reader.genes])
     return Cells(
-        reader, standardiser, rank - 1, correlations, sample, sampled, sampled.rows[order], *kinds, shares
+        reader,
+        standardiser,
+        rank - 1,
+        correlations,
+        sample,
+        sampled,
+        sampled.rows[order],
+        reader.are_counts,
+        is_sparse,
+        shares,
     )
 
 

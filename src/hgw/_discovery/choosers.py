@@ -118,7 +118,8 @@ class Calibrated:
         most = max(min(most, len(kept) + NEW_FACTORS), len(kept) + 2)
         pairs, effects = target.products()
         floors = _WORTH_FITTING * target.cutoffs.floors[pairs]
-        floors[0] *= bool(kept)  # a target without ancestors gets a p-value from its best product
+        if not kept:  # a target without ancestors gets a p-value from its best product
+            floors[0] = 0
         units = units_holding(kept + pairs[effects[:, None] >= floors].tolist(), target.units, most)
         return replace(target, quadratic_units=sorted(units))
 

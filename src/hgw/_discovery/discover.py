@@ -100,8 +100,18 @@ def _discover(cells: Cells, measure: Measure, plan: Plan, question: Question) ->
     for edges in ordered_results(task, range(plan.n_resamples), n_jobs=plan.n_jobs, progress="Resampling"):
         seen.update(edges)
     stability = {edge: count / plan.n_resamples for edge, count in seen.items()}
-    searched = cells.n_cells, len(cells.sample), cells.usable, cells.first_copies()
-    return Discovery(*searched, findings, predictor.models, scores, predictor, stability, measure)
+    return Discovery(
+        cells.n_cells,
+        len(cells.sample),
+        cells.usable,
+        cells.first_copies(),
+        findings,
+        predictor.models,
+        scores,
+        predictor,
+        stability,
+        measure,
+    )
 
 
 def _between_cells(neighborhoods: Neighborhoods, reader: Reader, plan: Plan, question: Question) -> Discovery:

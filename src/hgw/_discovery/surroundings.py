@@ -127,7 +127,11 @@ class Expectation:
         """Move each cell's expectation towards what the other cells of its group show."""
         if np.ptp(codes):
             members = indicators(codes)
-            self._follow(*2 * [lambda values: members @ (members.T @ values) - values])
+
+            def of_others(values: Any) -> Any:
+                return members @ (members.T @ values) - values
+
+            self._follow(of_others, of_others)
 
     def follow_nearest(self, nearest: Nearest, ranks: slice) -> None:
         """Move each cell's expectation towards what the cells of these ranks around it show."""

@@ -161,7 +161,8 @@ class Expression:
                     cells, matrix=load(cells.matrix, slice(None), np.arange(cells.matrix.shape[1]))
                 )
             own = sampled[(sampled >= rows.start) & (sampled < rows.stop)] - rows.start
-            return *cells._survey_block(own, with_totals), room and room.keep(cells.matrix)
+            copy = None if room is None else room.keep(cells.matrix)
+            return *cells._survey_block(own, with_totals), copy
 
         parts = self.map_blocks(of_block, n_jobs=n_jobs, progress="Reading expression")
         has_negatives, totals, depths, column_sums, samples, copied = zip(*parts, strict=True)
