@@ -109,6 +109,47 @@ def test_cells_scaled_to_ten_thousand_are_embedded_like_their_counts(logged):
     assert (again.obs["niche"] == scaled.obs["niche"]).mean() > 0.99
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_one_huge_value_among_logarithms_of_ten_thousand_changes_little(container):
+    adata = hgw.datasets.simulate_tissue(1500, n_sections=1, n_layers=3, islets=False)
+    counts = sparse.csr_array(adata.X).toarray()
+    logs = np.log1p(counts / counts.sum(axis=1, keepdims=True) * 1e4)
+    logs[5, 3] = 100
+    adata.X = container(logs)
+    hgw.tl.niches(adata, n_clusters=3)
+    assert agreement(adata) > 0.85
+
+
+def test_components_of_a_second_modality_count_after_the_fiftieth():
+    random = np.random.default_rng(0)
+    points = random.uniform(0, 100, (1500, 2))
+    is_right = points[:, 0] > 50
+    adata = cells_at(points, np.ones((1500, 1), np.float32), section=["a"] * 1500, domain=is_right)
+    of_genes = random.normal(size=(1500, 50)) * np.linspace(3, 1, 50)
+    of_proteins = random.normal(size=(1500, 4)) * 2 + np.where(is_right, 2, -2)[:, None]
+    adata.obsm["both"] = np.hstack([of_genes, of_proteins])
+    hgw.tl.niches(adata, use_rep="both", n_clusters=2)
+    assert agreement(adata) > 0.85
+
+
+@pytest.mark.parametrize("n_clusters", [6, 12])
+def test_six_exactly_repeated_rows_are_six_niches(n_clusters):
+    adata = hgw.datasets.simulate_tissue(3000, n_sections=1)
+    kinds = np.random.default_rng(0).integers(6, size=3000)
+    adata.obsm["one_hot"] = np.eye(6)[kinds]
+    hgw.tl.niche_clusters(adata, use_rep="one_hot", n_clusters=n_clusters)
+    assert adjusted_rand_score(kinds, adata.obs["niche"]) == 1
+
+
+@pytest.mark.parametrize(("n_cells", "seed"), [(4, 0), (4, 1), (5, 0), (5, 1), (7, 0)])
+def test_a_handful_of_cells_is_embedded_and_labelled(n_cells, seed):
+    random = np.random.default_rng(seed)
+    adata = cells_at(random.uniform(0, 10, (n_cells, 2)), random.poisson(3, (n_cells, 60)).astype(np.float32))
+    hgw.tl.niches(adata, n_clusters=2)
+    assert np.isfinite(adata.obsm["X_niche"]).all()
+    assert adata.obs["niche"].nunique() <= 2
+
+
 def test_genes_in_order_of_their_variance_are_not_taken_for_components(cortex):
     expected = cortex.X.sum(axis=1, keepdims=True) * cortex.X.sum(axis=0) / cortex.X.sum()
     adata = cortex.copy()

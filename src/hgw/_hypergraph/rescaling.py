@@ -9,6 +9,9 @@ from scipy import sparse
 
 from hgw._execution.jit import kernel
 
+# No logarithm of a count is larger. The rest of an odd value is not undone, since it would overflow.
+_LARGEST_UNDONE = 25
+
 
 def to_linear(values: NDArray[Any], log_base: float | None, cofactor: float | None) -> NDArray[Any]:
     """Undo arcsinh(x / `cofactor`) if there is a cofactor, or else log1p if there is a base."""
@@ -51,25 +54,38 @@ class Rescaling:
             of_marker = self.marker_factors[block.indices]
             factors = np.where(of_marker > 0, of_marker, factors)
         values = np.array(block.data, np.float32)
-        self._make_linear(values)
+        excess = self._make_linear(values)
         values *= factors
         values += 1
-        np.log(values, out=values)
+        _take_logarithm(values, excess)
         return sparse.csr_array((values, block.indices, block.indptr), block.shape)
 
     def apply(self, values: NDArray[np.float32]) -> None:
         """Rescale a cells x columns array in place. It may end in further columns of zeros."""
         of_columns = np.zeros(values.shape[1], np.float32)
         of_columns[: len(self.marker_factors)] = self.marker_factors
-        self._make_linear(values)
+        excess = self._make_linear(values)
         _scale_and_add_one(values, np.ascontiguousarray(self.cell_factors), of_columns)
-        np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor
+        _take_logarithm(values, excess)
 
-    def _make_linear(self, values: NDArray[np.float32]) -> None:
+    def _make_linear(self, values: NDArray[np.float32]) -> NDArray[np.float32] | None:
+        """Undo any logarithm in place. If some were too large for that, return the part of each that was left."""
         if self.has_negatives:
             np.maximum(values, 0, out=values)
-        if self.log_base is not None:
-            values[...] = to_linear(values, self.log_base, self.cofactor)
+        if self.log_base is None:
+            return None
+        excess = None
+        if values.max(initial=0) > _LARGEST_UNDONE:
+            excess = np.maximum(values - _LARGEST_UNDONE, 0) * np.float32(np.log(self.log_base))
+            np.minimum(values, _LARGEST_UNDONE, out=values)
+        values[...] = to_linear(values, self.log_base, self.cofactor)
+        return excess
+
+
+def _take_logarithm(values: NDArray[np.float32], excess: NDArray[np.float32] | None) -> None:
+    np.log(values, out=values)  # unlike `log1p`, this has vector instructions on every processor
+    if excess is not None:
+        values += excess
 
 
 @kernel

@@ -94,12 +94,7 @@ def normalize_values(
     values = as_treated(describe_values(expression, survey), normalize)
     report_controls(expression.controls)
     if isinstance(normalize, str):
-        treatment = (
-            f"that is undone, {_TREATMENTS[COUNTS]}" if values.are_logged_raw else _TREATMENTS[values.kind]
-        )
-        _log.info(f"The values look like {values}, so {treatment}.")
-        if values.one_count != 1:
-            _log.info(f"One count was scaled to about {values.one_count:.3g}, and is brought back to 1.")
+        _log.info(f"The values look like {values}, so {_treatment(values)}.")
         if values.kind == COUNTS and expression.proteins:
             proteins = listing(expression.names[expression.is_protein], most=6)
             _log.info(f"For the proteins, {proteins}, {_TREATMENTS[INTENSITIES]}.")
@@ -109,6 +104,14 @@ def normalize_values(
     if values.kind == SCALED:
         raise ValueError("`normalize=True` needs values that are not negative; these look scaled already.")
     return Normalized.of(expression, Values(COUNTS), survey, n_jobs)
+
+
+def _treatment(values: Values) -> str:
+    if values.are_logged_raw:
+        return f"that is undone, {_TREATMENTS[COUNTS]}"
+    if values.one_count != 1:
+        return f"they are divided by {values.one_count:.3g} on the linear scale, where that is one count, and logged"
+    return _TREATMENTS[values.kind]
 
 
 def as_treated(values: Values, normalize: bool | str) -> Values:

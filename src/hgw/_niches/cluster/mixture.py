@@ -44,7 +44,7 @@ class Mixture:
         means = _times(memberships, weighted) / shares[..., None]
         total = (weighted.T @ points).astype(np.float64)
         within = total - (means * shares[..., None]).swapaxes(-1, -2) @ means
-        level = np.einsum("...ii", within)[..., None, None] / len(total)
+        level = np.einsum("...ii", within).clip(0)[..., None, None] / len(total)
         within += _SHRINKAGE * (level * np.eye(len(total)) - within)
         return cls(shares, means, within + np.diag(_RIDGE * total.diagonal() + 1e-12))
 

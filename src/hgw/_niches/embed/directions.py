@@ -32,6 +32,7 @@ _SIGNED = 0.1  # with this share of negative values, features are z-scores, resi
 _IN_ORDER = 0.5
 # As many principal components as scanpy computes. Later ones mostly tell single extreme spots apart.
 _MOST_COMPONENTS = 50
+_FURTHER_SET = 2  # times the last one's variance; a later column with more is of another PCA, as of proteins
 # Times the median length; longer vectors are shortened, so that a few odd spots take no direction.
 _LONGEST = 2.5
 # Components are shortened to 1 + this / sqrt(their number) times the median length: 1.8 times for 32, and more for
@@ -63,15 +64,16 @@ def feature_units(signals: Signals, sample: Sample, white: WhiteNoise, n_comps: 
     """Return what each feature is divided by: its spread among single cells, or 0 if it is constant.
 
     Principal components keep their proportions, or the last would count as much as the first. Those past the
-    fiftieth, or past `n_comps`, are left out.
+    fiftieth, or past `n_comps`, are left out unless they vary far more than it does.
     """
     noise = sample.noise
     averaged_out = mean_squares(sample.rough) / white.in_rough * max(0.0, 1 - white.in_hyperedge)
     variances = np.maximum(mean_squares(sample.fine, sample.smooth) + averaged_out, noise**2)
     genes = signals.is_mean & (noise > 0)
     if signals.are_numbered and _are_components(sample, genes, variances[genes]):
-        used, unused = np.split(np.flatnonzero(genes), [max(_MOST_COMPONENTS, n_comps)])
-        variances[used], variances[unused] = variances[used].mean(), 0
+        own, n_leading = variances[genes], max(_MOST_COMPONENTS, n_comps)
+        is_used = (np.arange(len(own)) < n_leading) | (own > _FURTHER_SET * own[:n_leading][-1])
+        variances[genes] = own[is_used].mean() * is_used
     variances[signals.is_count] = (2 * _LABEL_UNIT) ** 2 * sample.mean[signals.is_count].clip(_RAREST_SHARE)
     return np.sqrt(variances) * (noise > 0)
 
@@ -130,7 +132,7 @@ def find_directions(
     variances, vectors = variances[kept], vectors[:, kept]
     vectors *= np.sign(vectors[np.abs(vectors).round(4).argmax(axis=0), np.arange(len(kept))])
 
-    in_rough = (noise @ vectors * vectors).sum(axis=0) + 1e-6 * totals.max() + 1e-30
+    in_rough = (noise @ vectors * vectors).sum(axis=0).clip(0) + 1e-6 * totals.max() + 1e-30
     lengths = map_rows(
         lambda rows: lengths_of(values[rows] @ vectors.astype(np.float32)), len(values), n_jobs
     )
