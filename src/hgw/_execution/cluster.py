@@ -15,6 +15,7 @@ from uuid import uuid4
 import cloudpickle
 import numpy as np
 from numba.core.dispatcher import Dispatcher
+from numpy.typing import NDArray
 
 from hgw._execution.memory import reusing_memory
 
@@ -120,19 +121,23 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _pickled(values: Iterator[Any], most: int) -> tuple[bytes, int]:
+def _pickled(values: Iterator[Any], most: int) -> tuple[NDArray[np.uint8], int]:
     """Return up to `most` of the next `values` in one stream, which holds what they share once, and their number."""
     file, size = io.BytesIO(), 0
     pickler = _Pickler(file)
     while size < most and file.tell() < _MOST_BYTES:
         pickler.dump(next(values))
         size += 1
-    return file.getvalue(), size
+    return np.frombuffer(
+        file.getbuffer(), np.uint8
+    ), size  # Dask copies `bytes` several times, and not an array
 
 
-def _run_pickled(pickled_task: bytes, group: bytes, size: int) -> tuple[list[Any], float]:
+def _run_pickled(
+    pickled_task: NDArray[np.uint8], group: NDArray[np.uint8], size: int
+) -> tuple[list[Any], float]:
     """Return the results for a group of items, and the seconds that they took."""
     with reusing_memory():
-        task, items = pickle.loads(pickled_task), pickle.Unpickler(io.BytesIO(group))
+        task, items = pickle.loads(pickled_task.data), pickle.Unpickler(io.BytesIO(group.data))
         start = time.perf_counter()
         return [task(items.load()) for _ in range(size)], time.perf_counter() - start

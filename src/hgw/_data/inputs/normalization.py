@@ -54,10 +54,11 @@ class Normalized:
         if are_ready or values.kind == SCALED:
             return cls(expression, values, survey)
         linear = _linear_survey(expression, values, survey, n_jobs) if values.are_logged_raw else survey
-        target, cell_factors = None, np.full_like(linear.depths, 1 / values.one_count)
         if are_counts:
             target = _median_total(linear.depths) / values.one_count
             cell_factors = _size_factors(expression, linear, target)
+        else:
+            target, cell_factors = None, np.full(len(linear.depths), 1 / values.one_count, np.float32)
         # Intensities do not grow with a cell's total, and nor do proteins that were stained beside counted genes.
         is_marker = expression.is_protein if are_counts else values.kind == INTENSITIES
         marker_factors = is_marker / np.where(linear.column_means > 0, linear.column_means, 1)
@@ -185,26 +186,29 @@ def _linear_survey(expression: Expression, values: Values, survey: Survey, n_job
 
 def _median_total(totals: NDArray[np.float64]) -> float:
     """Return the median total of the cells that have counts."""
-    counted = np.sort(totals[totals > 0])  # with this many ties, sorting is quicker than selecting
+    counted = totals[totals > 0]
+    counted.sort()  # with this many ties, sorting is quicker than selecting
     return float(counted[[(len(counted) - 1) // 2, len(counted) // 2]].mean()) if len(counted) else 1.0
 
 
-def _size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.float64]:
+def _size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.floating]:
     """Return the factors that scale each cell's genes to the `target` total."""
     if np.count_nonzero(~expression.is_protein) == 1:  # a lone gene is its cell's total
         return np.ones_like(survey.depths)
-    return np.divide(target, survey.depths, out=np.zeros_like(survey.depths), where=survey.depths > 0)
+    return np.divide(
+        target, survey.depths, out=np.zeros(len(survey.depths), np.float32), where=survey.depths > 0
+    )
 
 
 def _rescaled(
     expression: Expression,
     values: Values,
     survey: Survey,
-    cell_factors: NDArray[np.float64],
+    cell_factors: NDArray[np.floating],
     marker_factors: NDArray[np.float64],
 ) -> Expression:
     """Return the expression that reads log1p of the linear values times these factors."""
-    factors = cell_factors.astype(np.float32), marker_factors.astype(np.float32)
+    factors = cell_factors.astype(np.float32, copy=False), marker_factors.astype(np.float32)
     return replace(
         expression, rescaling=Rescaling(*factors, values.log_base, values.cofactor, survey.has_negatives)
     )

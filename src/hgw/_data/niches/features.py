@@ -133,10 +133,13 @@ def _for_transfer(inputs: FeatureInputs) -> dict[str, Any]:
 def _summary(inputs: FeatureInputs) -> int:
     """Return a checksum of the inputs that does not depend on the order of the cells, which users may change."""
     normalized = inputs.normalized
-    totals = normalized and np.sort(normalized.survey.totals).astype(np.float32)
+    totals = None
+    if normalized is not None:
+        totals = normalized.survey.totals.astype(np.float32)
+        totals.sort()
     counts = [level.shares.count_nonzero(axis=0).astype(np.int64) for level in inputs.labels]
     names = list(column_names(inputs.columns()))
     summary = 0
     for part in (names, normalized and normalized.target_total, totals, *counts):
-        summary = zlib.crc32(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode(), summary)
+        summary = zlib.crc32(part.data if isinstance(part, np.ndarray) else repr(part).encode(), summary)
     return summary
