@@ -45,7 +45,7 @@ class _Split:
     gain: float
     """The fall in the sum of squares."""
     cost: float
-    """The cells times the entropy of their sides. Halving an even region gains no more than this."""
+    """The cells times the entropy of their sides. Halving an even region gains about this much."""
     normal: Floats
     threshold: float
 
