@@ -151,7 +151,7 @@ class Analysis(RuleBasedStateMachine):
         k = int(self.adata.uns["hypergraph"]["params"]["k"])
         for read, expected in zip([features, band], transformed(tuple(self.adata.obs_names), k), strict=True):
             if read is not None:
-                assert_frame_equal(read, expected, atol=1e-4)
+                assert_frame_equal(read, expected.set_axis(self.adata.obs_names), atol=1e-4)
 
     @invariant()
     def names_follow_the_niches_or_are_refused(self):

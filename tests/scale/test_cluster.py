@@ -95,7 +95,7 @@ def test_an_array_that_the_workers_hold_works_too(client, interleaved, expected)
 
 def test_a_failure_on_a_worker_leaves_the_object_as_it_was(client, lazy):
     def read(block, block_id=None):
-        return 1 / 0 if block_id == (5, 0) else block
+        return 1 / 0 if block_id == (2, 0) else block
 
     lazy.X = lazy.X.map_blocks(read, meta=np.empty((0, 0), np.float32))
     before = slots(lazy)
