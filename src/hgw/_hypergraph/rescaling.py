@@ -9,8 +9,8 @@ from scipy import sparse
 
 from hgw._execution.jit import kernel
 
-# No logarithm of a count is larger. The rest of an odd value is not undone, since it would overflow.
-_LARGEST_UNDONE = 25
+# No logarithm is larger: log2 of a million counts is 20. What an odd value has beyond this could overflow if undone.
+LARGEST_LOGARITHM = 25
 
 
 def to_linear(values: NDArray[Any], log_base: float | None, cofactor: float | None) -> NDArray[Any]:
@@ -75,9 +75,9 @@ class Rescaling:
         if self.log_base is None:
             return None
         excess = None
-        if values.max(initial=0) > _LARGEST_UNDONE:
-            excess = np.maximum(values - _LARGEST_UNDONE, 0) * np.float32(np.log(self.log_base))
-            np.minimum(values, _LARGEST_UNDONE, out=values)
+        if values.max(initial=0) > LARGEST_LOGARITHM:
+            excess = np.maximum(values - LARGEST_LOGARITHM, 0) * np.float32(np.log(self.log_base))
+            np.minimum(values, LARGEST_LOGARITHM, out=values)
         values[...] = to_linear(values, self.log_base, self.cofactor)
         return excess
 

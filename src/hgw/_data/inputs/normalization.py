@@ -187,8 +187,7 @@ def _linear_survey(expression: Expression, values: Values, survey: Survey, n_job
 def _median_total(totals: NDArray[np.float64]) -> float:
     """Return the median total of the cells that have counts."""
     counted = totals[totals > 0]
-    counted.sort()  # with this many ties, sorting is quicker than selecting
-    return float(counted[[(len(counted) - 1) // 2, len(counted) // 2]].mean()) if len(counted) else 1.0
+    return float(np.median(counted, overwrite_input=True)) if len(counted) else 1.0
 
 
 def _size_factors(expression: Expression, survey: Survey, target: float) -> NDArray[np.floating]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from hgw._data.inputs.expression import Expression, Survey
-from hgw._hypergraph.rescaling import to_linear
+from hgw._hypergraph.rescaling import LARGEST_LOGARITHM, to_linear
 
 COUNTS = "counts"
 INTENSITIES = "intensities"
@@ -23,9 +23,7 @@ SCALED = "scaled"
 ODD_SHARE = 0.002
 # Centred values have as much mass below 0 as above. Subtracting a background leaves well under half as much.
 _NEGATIVE_MASS_OF_SCALED = 0.5
-# No logarithm is larger: log2 of a million counts is 20.
-_LARGEST_LOGARITHM = 25
-# Nor are the top logarithms further above the median: that is a factor of 1,000 in base 2, and 22,000 in base e.
+# The top logarithms are no further above the median: that is a factor of 1,000 in base 2, and 22,000 in base e.
 _WIDEST_LOGARITHMS = 10
 # Declared stains are not logged, however dim, when the top values are this many times the median.
 _SKEW_OF_STAINS = 5
@@ -111,11 +109,11 @@ def _read_from_sample(expression: Expression, survey: Survey | None) -> Values:
         return Values(COUNTS, are_whole=True, are_multiples=True)
 
     median, top = np.quantile(sample.data, [0.5, 1 - ODD_SHARE], method="lower")
-    could_be_logs = top <= _LARGEST_LOGARITHM
+    could_be_logs = top <= LARGEST_LOGARITHM
     bases = _COMMON_BASES if expression.declared_base is None else (expression.declared_base, *_COMMON_BASES)
     readings = [Values(COUNTS, are_multiples=True)]
     if could_be_logs:
-        sample.data = np.minimum(sample.data, _LARGEST_LOGARITHM)
+        sample.data = np.minimum(sample.data, LARGEST_LOGARITHM)
         readings += [Values(LOGARITHMS, base, are_multiples=True) for base in bases]
     shares = [_share_of_multiples(reading.linear(sample)) for reading in readings]
     if max(shares) > 0.5:
