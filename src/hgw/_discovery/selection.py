@@ -142,10 +142,8 @@ class LeastSquares:
     def tests(self, groups: Mask) -> tuple[Floats, Floats, Floats]:
         """Return the F statistic, its p-value and the adjusted partial R^2 of each row's terms."""
         # A row's cost is the rise in the residual sum of squares from leaving out its terms.
-        sizes, costs = (
-            groups.sum(axis=1),
-            (self._weights**2 / self._inverse.diagonal())[groups.argmax(axis=1)],
-        )
+        sizes = groups.sum(axis=1)
+        costs = (self._weights**2 / self._inverse.diagonal())[groups.argmax(axis=1)]
         for size in set(sizes.tolist()) - {1}:
             places = np.nonzero(groups[sizes == size])[1].reshape(-1, size)
             weights = self._weights[places][:, :, None]

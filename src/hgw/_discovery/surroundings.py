@@ -147,10 +147,8 @@ class Expectation:
 
         def move(genes: slice) -> None:
             expected = np.ascontiguousarray(self._expected[:, genes])
-            weights, residuals = (
-                expected if self._are_counts else self._sizes,
-                self._values[:, genes] - expected,
-            )
+            weights = expected if self._are_counts else self._sizes
+            residuals = self._values[:, genes] - expected
             around, weights_around = sum_residuals(residuals), np.maximum(sum_weights(weights), 0)
             shared = np.maximum(ratio(_dots(residuals, around), _dots(weights, weights_around)), 0)
             squares = _dots(residuals, residuals)

@@ -43,9 +43,8 @@ def _split(
             stop = min(start + size, last)
             along = axes[_longest_axis(axes, start, stop)]
             left, nth, right = start, start + size // 2, stop - 1
-            while (
-                left < right
-            ):  # quickselect, which moves the points that are lower than the nth to the front
+            # Quickselect, which moves the points that are lower than the nth to the front.
+            while left < right:
                 a, b, c = along[left], along[nth], along[right]
                 i, j = _partition(axes, order, along, max(min(a, b), min(max(a, b), c)), left, right, places)
                 if j < nth:

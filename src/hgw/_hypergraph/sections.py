@@ -235,8 +235,6 @@ def _enough_cells(n_cells: int, reads: Any) -> int:
 
 def split_cells(sections: NDArray[np.integer]) -> list[NDArray[np.intp]]:
     """Return the cells of each section, in ascending order, given each cell's section."""
-    order, later = (
-        np.argsort(sections, kind="stable"),
-        np.arange(1, int(sections.max(initial=0)) + 1, dtype=sections.dtype),
-    )
+    order = np.argsort(sections, kind="stable")
+    later = np.arange(1, int(sections.max(initial=0)) + 1, dtype=sections.dtype)
     return np.split(order, np.searchsorted(sections, later, sorter=order))

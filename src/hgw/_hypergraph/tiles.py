@@ -23,9 +23,8 @@ Tile = NDArray[np.floating]
 
 _CACHE_LINE = 64
 _ROWS_AHEAD = 48  # how far ahead rows are fetched from memory
-_MEMBERS_AHEAD = (
-    384  # the same for the rows that a flat plan reads, which lie on both sides of those it writes
-)
+# The same for the rows that a flat plan reads, which lie on both sides of those it writes,
+_MEMBERS_AHEAD = 384
 _SUMS_AHEAD = 96  # and for those that it writes
 _ROWS_A_TASK = 2**16  # whole groups of a plan
 _ROWS_IN_FLOAT32 = 32  # that are added up before their sum goes on in float64
@@ -141,9 +140,8 @@ def _sum_rows(
         i, stop_a = np.uint64(starts[a]), np.uint64(starts[a + one])
         j, stop_b = np.uint64(starts[b]), np.uint64(starts[b + one])
         total_a = total_b = _full(out, 0)
-        if (
-            out.ndim == 2
-        ):  # rows in order of size are not a pattern that the processor fetches ahead by itself
+        # Rows in order of size are not a pattern that the processor fetches ahead by itself.
+        if out.ndim == 2:
             for column in range(0, 2 * WIDTH, WIDTH // 2):
                 _prefetch(source, node + _MEMBERS_AHEAD, column)
                 _prefetch(out, node + _SUMS_AHEAD, column)

@@ -33,10 +33,8 @@ def planar_voronoi(sites: NDArray[np.float64], n_jobs: int | None) -> NDArray[np
 
     def adjacency(part: slice, reach: float, floor: float) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
         around = windows[part.start // _LEAF : -(-part.stop // _LEAF)]
-        nearby, n_nearby = (
-            np.empty((len(around), _MOST_NEARBY + _LEAF), np.int32),
-            np.zeros(len(around), np.intp),
-        )
+        nearby = np.empty((len(around), _MOST_NEARBY + _LEAF), np.int32)
+        n_nearby = np.zeros(len(around), np.intp)
         stack = np.empty((len(level_starts), 2), np.intp)
         _gather(sites, boxes, level_starts, around, reach, stack, nearby, n_nearby)
         # Room for the most that there can be. Pages that are never written take no memory.
